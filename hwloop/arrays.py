@@ -1,5 +1,6 @@
 """Array type names, and small helpers shared by all signal processing."""
 
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
@@ -9,6 +10,14 @@ from numpy.typing import ArrayLike, NDArray
 from threadpoolctl import ThreadpoolController
 
 Array = NDArray[Any]
+
+_CACHE_VALUES = 2**16
+
+
+def cache_slices(rows: int, values_per_row: int = 1) -> Iterator[slice]:
+    """Runs of rows that are small enough to stay in the processor's cache while they are worked on."""
+    step = max(1, _CACHE_VALUES // values_per_row)
+    return (slice(first, first + step) for first in range(0, rows, step))
 
 
 def phasor(cycles: ArrayLike) -> Array:

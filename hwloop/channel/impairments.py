@@ -4,6 +4,7 @@ Signals are `(..., samples)`, float32 or complex64. Randomness always comes from
 """
 
 import cmath
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from array_api_compat import array_namespace, device
 from scipy.fft import next_fast_len
 
-from hwloop.arrays import Array, phasor
+from hwloop.arrays import Array, cache_slices, one_blas_thread, phasor
 
 Signal = Any
 """A NumPy array or a torch tensor."""
@@ -33,6 +34,13 @@ def squared(signal: Signal) -> Signal:
     """`|signal|^2`, with a gradient at 0."""
     xp = array_namespace(signal)
     return xp.real(signal) ** 2 + xp.imag(signal) ** 2 if is_complex(signal) else signal**2
+
+
+def energy(signal: Signal) -> Signal:
+    """Of each row, `(..., 1)`."""
+    xp = array_namespace(signal)
+    with one_blas_thread():
+        return xp.real(xp.vecdot(signal, signal))[..., None]
 
 
 def image_gains(irr_db: float, image_deg: float, *, printed: bool = False) -> tuple[complex, complex]:
@@ -105,7 +113,8 @@ def delayed(signal: Signal, samples: int) -> Signal:
 
 def multipath(signal: Signal, taps: Sequence[complex]) -> Signal:
     """A causal filter with one tap per sample."""
-    return sum(tap * delayed(signal, lag) for lag, tap in enumerate(taps) if tap)
+    first, *others = (tap * delayed(signal, lag) for lag, tap in enumerate(taps) if tap)
+    return sum(others, first)
 
 
 def convolve(signal: Signal, taps: Array, first: int = 0) -> Signal:
@@ -160,17 +169,32 @@ def rotate(signal: Signal, cycles: Array) -> Signal:
 
 def phase_walk(shape: tuple[int, ...], linewidth: float, rng: np.random.Generator) -> Array:
     """An oscillator's phase in cycles: a random walk whose line is `linewidth` cycles per sample wide at -3 dB."""
-    steps = rng.standard_normal(shape, np.float32) * np.float32((linewidth / (2 * np.pi)) ** 0.5)
+    steps = _gaussian(shape, linewidth / (2 * np.pi), rng)
     return np.cumsum(steps, axis=-1, dtype=np.float64)
 
 
 def white_noise(signal: Signal, rng: np.random.Generator) -> Signal:
     """Gaussian noise of unit variance, shaped like `signal`, and complex if that is."""
-    if not is_complex(signal):
-        return like(signal, rng.standard_normal(tuple(signal.shape), np.float32))
-    rails = rng.standard_normal((*signal.shape[:-1], 2 * signal.shape[-1]), np.float32)
-    rails *= np.float32(0.5**0.5)
-    return like(signal, rails.view(np.complex64))
+    *rows, length = signal.shape
+    if is_complex(signal):
+        return like(signal, _gaussian((*rows, 2 * length), 0.5, rng).view(np.complex64))
+    return like(signal, _gaussian((*rows, length), 1.0, rng))
+
+
+def _gaussian(shape: tuple[int, ...], variance: float, rng: np.random.Generator) -> Array:
+    """Float32, by Box and Muller's method, which vectorises and so takes a third of `standard_normal`'s time.
+
+    The radius comes from 53 random bits, so the tails reach 8.5 standard deviations.
+    """
+    count = math.prod(shape)
+    pairs = np.empty((-(-count // 2), 2), np.float32)
+    for part in cache_slices(len(pairs)):
+        size = len(pairs[part])
+        radius = np.sqrt(np.float32(-2 * variance) * np.log((1 - rng.random(size)).astype(np.float32)))
+        angle = np.float32(2 * np.pi) * rng.random(size, np.float32)
+        np.multiply(radius, np.cos(angle), out=pairs[part, 0])
+        np.multiply(radius, np.sin(angle), out=pairs[part, 1])
+    return pairs.reshape(-1)[:count].reshape(shape)
 
 
 def shaped_noise(noise: Signal, colour: Array, image: complex) -> Signal:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from array_api_compat import array_namespace
 
 from hwloop.arrays import Array
 from hwloop.channel import impairments as impair
@@ -74,13 +73,12 @@ class Link:
 
         That counts the energy that arrives in each row, so a transmitter gains nothing by power.
         """
-        channel, waveform, xp = self.channel, self.waveform, array_namespace(sent)
+        channel, waveform = self.channel, self.waveform
         gain = 10 ** (channel.gain_db / 10)
         if esn0_db is None and channel.ebn0_db is not None:
             esn0_db = waveform.esn0_db(channel.ebn0_db)
         if esn0_db is not None and channel.ebn0_at == "receiver":
-            energy, arrived = (xp.sum(impair.squared(signal), axis=-1, keepdims=True) for signal in (sent, clean))
-            gain = (arrived + gain * _SILENCE) / (energy + _SILENCE)
+            gain = (impair.energy(clean) + gain * _SILENCE) / (impair.energy(sent) + _SILENCE)
         if esn0_db is None and channel.budget is not None:
             esn0_db = channel.budget.esn0_db(waveform.bandwidth_hz)
         if esn0_db is not None:

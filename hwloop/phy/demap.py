@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from hwloop.arrays import Array, one_blas_thread
+from hwloop.arrays import Array, cache_slices, one_blas_thread
 from hwloop.phy.constellation import bits_per_symbol, is_square_qam, to_bits
 
 MOST_LLR = 40.0
-_TILE_VALUES = 2**16
 
 
 def exact_llrs(symbols: Array, variances: Array | float, points: Array) -> Array:
@@ -30,13 +29,12 @@ def exact_llrs(symbols: Array, variances: Array | float, points: Array) -> Array
 
 def _demap(received: Array, weights: Array, points: Array, llrs: Array) -> None:
     """`received` `(symbols, axes)` against `points` `(labels, axes)`, a tile at a time so as to stay in the cache."""
-    bits, step = llrs.shape[1], _TILE_VALUES // len(points)
+    bits = llrs.shape[1]
     ones = to_bits(np.arange(len(points)), bits).T
     members = np.concatenate([ones, 1 - ones]).astype(np.float32)
     # -|y - x|^2 is 2 x.y - |x|^2, up to a term that all points share.
     terms = np.column_stack([2 * points, -(points**2).sum(axis=1)]).astype(np.float32)
-    for first in range(0, len(received), step):
-        part = slice(first, first + step)
+    for part in cache_slices(len(received), len(points)):
         metrics = terms @ np.vstack([received[part].T * weights[part], weights[part]])
         metrics -= metrics.max(axis=0)
         np.maximum(metrics, np.full(metrics.shape[1], -MOST_LLR, np.float32), out=metrics)

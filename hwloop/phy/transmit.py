@@ -2,13 +2,10 @@
 
 import numpy as np
 
-from hwloop.arrays import Array, one_blas_thread, phasor
+from hwloop.arrays import Array, cache_slices, one_blas_thread, phasor
 from hwloop.errors import InputError
 from hwloop.phy.identity import Stream
 from hwloop.phy.layout import Layout
-
-CACHE_SAMPLES = 2**16
-"""Frames are worked on about this many samples at a time, which stay in the processor's cache."""
 
 
 def build_frames(layout: Layout, stream: Stream, numbers: Array, payload: Array | None = None) -> Array:
@@ -21,13 +18,11 @@ def build_frames(layout: Layout, stream: Stream, numbers: Array, payload: Array 
     _, known = layout.known_values(stream, numbers)
     labels = layout.labels(stream, numbers)
     frames = np.empty((len(numbers), layout.length), np.complex64)
-    step = max(1, CACHE_SAMPLES // layout.length)
     if waveform.is_real:
         # The IF restarts with each frame, so a frame's samples depend on its identity alone.
         carrier = 2**0.5 * phasor(waveform.if_hz / waveform.sample_rate_hz * np.arange(layout.length))
     with one_blas_thread():
-        for first in range(0, len(numbers), step):
-            part = slice(first, first + step)
+        for part in cache_slices(len(numbers), layout.length):
             grid = np.empty((len(known[part]), len(layout.row_times), modem.carriers), np.complex64)
             grid[:, layout.known_rows] = known[part]
             grid[:, layout.payload_rows] = (

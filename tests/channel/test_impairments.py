@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from scipy import constants, signal
+from scipy import constants, signal, stats
 
 import hwloop
 from hwloop.channel import impairments as impair
@@ -90,3 +90,16 @@ def test_torch_runs_the_same_link_and_differentiates_it(name):
     np.testing.assert_allclose(received.detach(), model(sent, np.random.default_rng(3), offsets=False), atol=1e-5)
     received.abs().square().sum().backward()
     assert 0 < tensor.grad.abs().sum() < np.inf
+
+
+@pytest.mark.parametrize("kind", [np.float32, np.complex64])
+def test_white_noise_is_gaussian_white_and_proper(rng, kind):
+    noise = impair.white_noise(np.empty((3, 333_333), kind), rng)
+    assert noise.shape == (3, 333_333)
+    rails = noise.reshape(-1).view(np.float32) * (2**0.5 if kind is np.complex64 else 1)
+    assert stats.kstest(rails, "norm").pvalue > 1e-3
+    beyond = 2 * stats.norm.sf(3.5)
+    assert stats.binomtest(int((np.abs(rails) > 3.5).sum()), len(rails), beyond).pvalue > 1e-3
+    for lag in (1, 2, 3):
+        for values in (rails, rails**2):
+            assert abs(np.corrcoef(values[lag:], values[:-lag])[0, 1]) < 4 / len(rails) ** 0.5

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hwloop.arrays import Array, phasor, power
+from hwloop.arrays import Array, cache_slices, phasor, power
 from hwloop.phy import detectors
 from hwloop.phy.identity import Stream
 from hwloop.phy.layout import Layout
@@ -13,7 +13,6 @@ from hwloop.phy.sync.gains import TINY, GainFit, strongest_delay, window_advance
 from hwloop.phy.sync.identify import identify
 from hwloop.phy.sync.moments import Moments
 from hwloop.phy.sync.phase import PhaseTrack, walk_rate
-from hwloop.phy.transmit import CACHE_SAMPLES
 from hwloop.phy.windows import Mixer
 
 _FIRST_HORIZON = 4800
@@ -129,9 +128,7 @@ class Tracker:
     def _demodulate(self, rows: Array) -> Array:
         times = self._times(rows)
         outputs = np.empty((*times.shape, self.modem.carriers), np.complex64)
-        step = max(1, CACHE_SAMPLES // (len(rows) * self.modem.row_samples))
-        for first in range(0, len(times), step):
-            part = slice(first, first + step)
+        for part in cache_slices(len(times), len(rows) * self.modem.row_samples):
             stretch = 1 + self.clock[part] if self._stretched else None
             outputs[part] = self.modem.demodulate(self.samples, times[part], self.mixer[part], stretch)
         if self._leak.any():
