@@ -17,6 +17,7 @@ from filelock import FileLock, Timeout
 from hwloop import __version__
 from hwloop.arrays import Array
 from hwloop.bench.signals import uninterrupted
+from hwloop.capture.appender import Appender
 from hwloop.capture.journal import JournalledFile
 from hwloop.capture.schema import FORMAT, FORMAT_VERSION, RECORDING, TEXT_ATTRIBUTES, CapturePaths, text_checksum
 from hwloop.errors import InputError, RunError
@@ -49,7 +50,7 @@ class CaptureWriter:
         # The 1.10 format checksums all metadata, and is the newest that MATLAB reads.
         self._file = h5py.File(self._bytes, mode, libver=("v110", "v110"), locking=False, rdcc_nbytes=2 * _CHUNK_BYTES)
         self._group: Any = None
-        self._datasets: dict[str, Any] = {}
+        self._appenders: dict[str, Appender] = {}
 
     def describe(self, **attributes: Any) -> None:
         """Set attributes of the root."""
@@ -66,8 +67,9 @@ class CaptureWriter:
         """Start a point afresh. `columns` gives each dataset's type and row shape (as an array) and its likely rows."""
 
         def write() -> None:
+            self._flush_rows()
             self._file.pop(group, None)
-            self._group, self._datasets = self._file.create_group(group), {}
+            self._group, self._appenders = self._file.create_group(group), {}
             _set_attributes(self._group, attributes | {"status": RECORDING})
             if constellation is not None:
                 self._group.create_dataset("constellation", data=constellation, fletcher32=True)
@@ -77,9 +79,10 @@ class CaptureWriter:
                 most = max(1, chunk_bytes // np.empty(row, example.dtype).nbytes)
                 # Equal chunks, so that a point of the expected size leaves none half empty.
                 rows = -(-max(expected, 1) // -(-max(expected, 1) // most))
-                self._datasets[name] = self._group.create_dataset(
+                dataset = self._group.create_dataset(
                     name, (0, *row), example.dtype, maxshape=(None, *row), chunks=(rows, *row), fletcher32=True
                 )
+                self._appenders[name] = Appender(dataset)
 
         self._submit(write)
 
@@ -87,12 +90,14 @@ class CaptureWriter:
         """Go on with a point, cut back to the rows in `kept` and to `frame_rows` rows in the other datasets."""
 
         def write() -> None:
-            self._group = self._file[group]
+            self._flush_rows()
+            self._group, self._appenders = self._file[group], {}
             self._group.attrs.pop("problem", None)
             _set_attributes(self._group, attributes)
-            self._datasets = {name: dataset for name, dataset in self._group.items() if name != "constellation"}
-            for name, dataset in self._datasets.items():
-                dataset.resize(kept.get(name, frame_rows), axis=0)
+            for name, dataset in self._group.items():
+                if name != "constellation":
+                    dataset.resize(kept.get(name, frame_rows), axis=0)
+                    self._appenders[name] = Appender(dataset)
 
         self._submit(write)
 
@@ -101,10 +106,7 @@ class CaptureWriter:
 
         def write() -> None:
             for name, rows in columns.items():
-                if len(rows):
-                    dataset = self._datasets[name]
-                    dataset.resize(len(dataset) + len(rows), axis=0)
-                    dataset[-len(rows) :] = rows
+                self._appenders[name].add(rows)
             _set_attributes(self._group, attributes)
             self._written = self._written if progress is None else progress
 
@@ -117,6 +119,7 @@ class CaptureWriter:
             self._failed = True
             write()
             if commit or self._bytes.error or time.monotonic() - self._committed_at > _COMMIT_INTERVAL_S:
+                self._flush_rows()
                 self._file.flush()
                 self._commit()
             self._failed = False
@@ -126,6 +129,10 @@ class CaptureWriter:
         while self._waiting and (self._waiting[0].done() or len(self._waiting) > _QUEUE_LENGTH):
             self._waiting[0].result()
             self._waiting.popleft()
+
+    def _flush_rows(self) -> None:
+        for appender in self._appenders.values():
+            appender.flush()
 
     def _commit(self) -> None:
         try:
@@ -138,8 +145,9 @@ class CaptureWriter:
         """Save what has been given. Returns whether the partial file now stands without its journal."""
         self._thread.shutdown()
         with self._bytes:
-            self._file.attrs["complete"] = self.complete
-            self._file.close()
+            with self._file:
+                self._flush_rows()
+                self._file.attrs["complete"] = self.complete
             for waiting in self._waiting:
                 waiting.result()
             if self._failed:

@@ -45,19 +45,40 @@ def baseband_blocks(chunks: Iterable[Array], layout: Layout, step: float) -> Ite
 
 
 def overlapping(chunks: Iterable[Array], size: int, behind: int, ahead: int) -> Iterator[Block]:
-    """The stream in blocks of `size` samples with context on both sides. The last block takes what is left."""
+    """The stream in blocks of `size` samples with context on both sides. The last block takes what is left.
+
+    A block's samples last only until the next block is asked for.
+    """
     held: list[Array] = []
+    room = np.empty(behind + size + ahead, np.complex64)
+
+    def leading(length: int) -> Array:
+        pieces, _ = _split(held, length)
+        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, out=room[:length])
+
     count = offset = begin = 0
     for chunk in chunks:
         held.append(np.ascontiguousarray(chunk, np.complex64))
         count += len(chunk)
         while count > begin + size + ahead:
-            samples = held[0] if len(held) == 1 else np.concatenate(held)
-            yield Block(samples[: begin + size + ahead], offset, begin, begin + size)
+            yield Block(leading(begin + size + ahead), offset, begin, begin + size)
             dropped = max(0, begin + size - behind)
-            held, count, offset, begin = [samples[dropped:]], count - dropped, offset + dropped, begin + size - dropped
+            _, held = _split(held, dropped)
+            count, offset, begin = count - dropped, offset + dropped, begin + size - dropped
     if count > begin:
-        yield Block(held[0] if len(held) == 1 else np.concatenate(held), offset, begin, count)
+        yield Block(leading(count), offset, begin, count)
+
+
+def _split(pieces: list[Array], at: int) -> tuple[list[Array], list[Array]]:
+    """The parts of consecutive `pieces` that lie before sample `at`, and the rest."""
+    before, after = [], []
+    for piece in pieces:
+        if at > 0:
+            before.append(piece[:at])
+        if at < len(piece):
+            after.append(piece[max(at, 0) :])
+        at -= len(piece)
+    return before, after
 
 
 def _resampled(chunks: Iterable[Array], step: float, waveform: Waveform) -> Iterator[Array]:
