@@ -1,4 +1,4 @@
-"""Undoing I/Q imbalance: `y[n] = direct[n] s[n] + image[n] conj(s[N-1-n]) + noise`, fitted to each frame's pilots.
+"""Undoing I/Q imbalance: `y = C (direct s + leak mirrored(s)) + noise`, fitted to each frame's pilots.
 
 The two ends' images add at an angle that follows the carrier's phase, so no fit outlasts a tune. Once a frame's own
 fit is undone, what is left no longer depends on that phase.
@@ -9,6 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from hwloop.arrays import Array, one_blas_thread, power
+from hwloop.phy import detectors
+from hwloop.phy.demap import exact_llrs
+from hwloop.phy.detectors.detection import Detection
+from hwloop.phy.detectors.slicer import nearest_labels
 from hwloop.phy.identity import Stream
 from hwloop.phy.layout import Layout, frame_layout
 from hwloop.phy.modem import Modem
@@ -17,6 +21,7 @@ from hwloop.phy.waveform import Waveform
 
 _LEAST_NOISE = 1e-7
 """Against the signal: a noiseless link is taken to have this much."""
+_LEAK_ROUNDS = 2
 
 
 def mirrored(values: Array) -> Array:
@@ -39,6 +44,13 @@ class Equaliser:
         estimates: Array = self.own[:, None] * received + self.other[:, None] * mirrored(received)
         return estimates
 
+    def llrs(self, estimates: Array, points: Array) -> Array:
+        """Exact LLRs `(frames, symbols, carriers, bits)` for what `apply` gave."""
+        if self.own.shape[-1] > 1:
+            return exact_llrs(estimates, self.variance[:, None], points)
+        frames = zip(estimates, self.variance[:, 0], self.pseudo_variance[:, 0], strict=True)
+        return np.stack([_llrs_in_improper_noise(*frame, points) for frame in frames])
+
     def with_mirror_noise(self) -> "Equaliser":
         """For OFDM, where undoing the image leaves a carrier's noise correlated with its mirror's.
 
@@ -52,6 +64,83 @@ class Equaliser:
         return Equaliser(own, other, variance, np.zeros_like(weight))
 
 
+def _llrs_in_improper_noise(symbols: Array, variance: float, pseudo_variance: complex, points: Array) -> Array:
+    """Undoing the transmitter's imbalance stretches the noise. `z - ratio conj(z)` makes it circular again."""
+    circular = max(variance**2 - abs(pseudo_variance) ** 2, 1e-6 * variance**2) ** 0.5
+    ratio = np.complex64(pseudo_variance / (variance + circular))
+    left = circular * (1 - abs(ratio) ** 2)
+    return exact_llrs(symbols - ratio * symbols.conj(), float(left), points - ratio * points.conj())
+
+
+@dataclass(frozen=True)
+class Imbalance:
+    """The model's terms for each frame. The gains are `(frames, carriers)`, and the noise's moments `(frames, 1)`."""
+
+    direct: Array
+    leak: Array
+    noise: Array
+    pseudo_noise: Array
+    """The mean product, with no conjugate, of a carrier's noise and its mirror's."""
+
+    @classmethod
+    def fitted(cls, modem: Modem, received: Array, sent: Array, *, image: bool = True) -> "Imbalance":
+        """Least squares on unit-power known rows `(frames, rows, carriers)`. Without `image`, that counts as noise."""
+        level = np.sqrt(power(received).mean(axis=(1, 2)) + TINY)[:, None]
+        received = received / level[..., None]
+        rough = (received * sent.conj()).mean(axis=1)
+        regressors, gains = (sent, mirrored(sent)), [rough, np.zeros_like(rough)]
+        residual, values = received - modem.correlate(rough[:, None] * sent), received[0].size
+        parameters = np.zeros((2, len(received)))
+        parameters[0] = modem.carriers
+
+        def per_free_value(products: Array) -> Array:
+            freedom = np.maximum(values - parameters.sum(axis=0) / modem.alpha, values / 8)
+            return np.asarray(products.sum(axis=(1, 2)) / freedom)
+
+        # The two regressors are nearly orthogonal, so each turn takes the other's error down by 15 dB or more.
+        for term in (0, 1, 0, 1) if image else (0,):
+            noise = per_free_value(power(residual)) + _LEAST_NOISE
+            target = residual + modem.correlate(gains[term][:, None] * regressors[term])
+            gains[term], parameters[term] = GainFit(modem, target, regressors[term], noise).best(rough)
+            residual = target - modem.correlate(gains[term][:, None] * regressors[term])
+        noise = per_free_value(power(residual))[:, None] + _LEAST_NOISE
+        pseudo_noise = image * per_free_value(residual * residual[..., ::-1])[:, None]
+        scale = level.astype(np.float64)
+        return cls(gains[0] * scale, gains[1] * scale, noise * scale**2, pseudo_noise * scale**2)
+
+    def equaliser(self) -> Equaliser:
+        """For orthogonal carriers: the inverse of each carrier's and its mirror's two equations."""
+        determinant = self.direct * mirrored(self.direct) - self.leak * mirrored(self.leak)
+        level = (power(self.direct) + power(self.leak)).mean(axis=1, keepdims=True) + self.noise
+        inverse = determinant.conj() / (power(determinant) + (_LEAST_NOISE * level) ** 2)
+        own, other = mirrored(self.direct) * inverse, -self.leak * inverse
+        variance = (power(own) + power(other)) * self.noise + 2 * (own * other.conj() * self.pseudo_noise).real
+        pseudo_variance = (
+            (own * other[:, ::-1] + other * own[:, ::-1]) * self.noise
+            + own * own[:, ::-1] * self.pseudo_noise
+            + other * other[:, ::-1] * self.pseudo_noise.conj()
+        )
+        return Equaliser(
+            own.astype(np.complex64),
+            other.astype(np.complex64),
+            np.maximum(variance, _LEAST_NOISE).astype(np.float32),
+            pseudo_variance.astype(np.complex64),
+        )
+
+    def less_mirror(self, received: Array) -> tuple[Array, "Imbalance"]:
+        """For SEFDM, where only one weight for all carriers passes through `C`: the outputs less the multiple of their
+        mirror that leaves the least leak, and the model of those. That is all of the leak on a flat channel."""
+        image = mirrored(self.direct)
+        weight = (np.vecdot(image, self.leak) / (np.vecdot(image, image) + TINY))[:, None]
+        left = Imbalance(
+            self.direct - weight * mirrored(self.leak),
+            self.leak - weight * image,
+            (1 + power(weight)) * self.noise - 2 * (weight.conj() * self.pseudo_noise).real,
+            self.pseudo_noise - 2 * weight * self.noise + weight**2 * self.pseudo_noise.conj(),
+        )
+        return received - weight[:, None].astype(np.complex64) * mirrored(received), left
+
+
 def fresh_pilots(layout: Layout, stream: Stream, numbers: Array, received: Array) -> tuple[Array, Array]:
     """What arrived and what was sent on those frames' known rows, with the preamble only once.
 
@@ -62,43 +151,25 @@ def fresh_pilots(layout: Layout, stream: Stream, numbers: Array, received: Array
 
 
 def fit_frames(waveform: Waveform, received: Array, sent: Array, bare: bool = False) -> Equaliser:
-    """What `qam-compensated` and the demapper both start from. A real signal has no image, and `bare` fits none."""
+    """For orthogonal carriers and `fresh_pilots`. A real signal has no image, and `bare` fits none."""
     with one_blas_thread():
         modem, image = frame_layout(waveform).modem, not (bare or waveform.is_real)
-        return fit_pilots(modem, received, sent, image=image).with_mirror_noise()
+        return Imbalance.fitted(modem, received, sent, image=image).equaliser().with_mirror_noise()
 
 
-def fit_pilots(modem: Modem, received: Array, sent: Array, *, image: bool = True) -> Equaliser:
-    """Least squares on unit-power known rows `(frames, rows, carriers)`. Without `image`, that counts as noise."""
-    level = np.sqrt(power(received).mean(axis=(1, 2)) + TINY)[:, None]
-    received = received / level[..., None]
-    rough = (received * sent.conj()).mean(axis=1)
-    rows, values = received.shape[1], received[0].size
-    direct, leak, regressors = rough, np.zeros_like(rough), [sent, mirrored(sent)]
-    residual = received - direct[:, None] * sent
-    fitted = np.zeros((2, len(received)))
-    fitted[0] = values / rows
-    # The two regressors are nearly orthogonal, so each turn takes the other's error down by 15 dB or more.
-    for turn in (0, 1, 0, 1) if image else (0,):
-        noise = power(residual).sum(axis=(1, 2)) / np.maximum(values - fitted.sum(axis=0), values / 8) + _LEAST_NOISE
-        target = residual + (direct, leak)[turn][:, None] * regressors[turn]
-        gains, fitted[turn] = GainFit(modem, target, regressors[turn], noise).best(rough)
-        direct, leak = (direct, gains) if turn else (gains, leak)
-        residual = target - gains[:, None] * regressors[turn]
-    freedom = np.maximum(values - fitted.sum(axis=0), values / 8)
-    noise = (power(residual).sum(axis=(1, 2)) / freedom + _LEAST_NOISE)[:, None]
-    pseudo = image * ((residual * residual[..., ::-1]).sum(axis=(1, 2)) / freedom)[:, None]
+def detect(layout: Layout, received: Array, pilot_outputs: Array, pilots: Array) -> Detection:
+    """Undo the image in `received` `(frames, symbols, carriers)`, then decide as the best classical receiver does."""
+    modem, points = layout.modem, layout.constellation
+    if modem.alpha == 1:
+        equaliser = fit_frames(layout.waveform, pilot_outputs, pilots)
+        estimates = equaliser.apply(received)
+        return Detection(estimates, nearest_labels(estimates, points), equaliser.llrs(estimates, points))
 
-    direct, leak = direct.astype(np.complex128), leak.astype(np.complex128)
-    determinant = direct * mirrored(direct) - leak * mirrored(leak)
-    inverse = determinant.conj() / (power(determinant) + _LEAST_NOISE**2)
-    own, other = mirrored(direct) * inverse, -leak * inverse
-    variance = (power(own) + power(other)) * noise + 2 * (own * other.conj() * pseudo).real
-    crossed = own * other[:, ::-1] + other * own[:, ::-1]
-    pseudo_variance = crossed * noise + own * own[:, ::-1] * pseudo + other * other[:, ::-1] * pseudo.conj()
-    return Equaliser(
-        (own / level).astype(np.complex64),
-        (other / level).astype(np.complex64),
-        np.maximum(variance, _LEAST_NOISE).astype(np.float32),
-        pseudo_variance.astype(np.complex64),
-    )
+    received, link = Imbalance.fitted(modem, pilot_outputs, pilots).less_mirror(received)
+    channel, leak = (gains.astype(np.complex64) for gains in (link.direct, link.leak))
+    cleaned, noise = received, link.noise[:, 0]
+    # What multipath leaves of the transmitter's image is rebuilt from decisions, and cancelled.
+    for doubt in np.linspace(1, 0, _LEAK_ROUNDS, endpoint=False):
+        labels = detectors.decide(layout, cleaned, channel, noise + doubt * power(leak).mean(axis=1))
+        cleaned = received - modem.correlate(leak[:, None] * mirrored(points.take(labels)))
+    return detectors.detect(detectors.best_receiver(layout), layout, cleaned, channel, noise)

@@ -6,9 +6,13 @@ from hwloop.channel.impairments import white_noise
 from hwloop.phy.constellation import qam
 from hwloop.phy.layout import frame_layout
 from hwloop.phy.waveform import Waveform
-from hwloop.phy.widely_linear import fit_pilots, mirrored
+from hwloop.phy.widely_linear import Imbalance, mirrored
 
 SINGLE, OFDM = (frame_layout(Waveform(kind=kind)).modem for kind in ("single-carrier", "multicarrier"))
+
+
+def fit_pilots(*arguments, **options):
+    return Imbalance.fitted(*arguments, **options).equaliser()
 
 
 @pytest.mark.parametrize("modem", [SINGLE, OFDM], ids=["single", "ofdm"])

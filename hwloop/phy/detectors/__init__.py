@@ -7,7 +7,7 @@ from hwloop.phy.detectors.detection import Detection
 from hwloop.phy.detectors.iterative import iterate
 from hwloop.phy.detectors.linear import equalise, equalise_real
 from hwloop.phy.detectors.slicer import nearest_labels
-from hwloop.phy.detectors.tree import tree_decisions, tree_search
+from hwloop.phy.detectors.tree import tree_decisions
 from hwloop.phy.layout import Layout
 from hwloop.phy.modem import Multicarrier
 
@@ -15,13 +15,8 @@ CLASSICAL = ("linear", "id", "tree")
 
 
 def best_receiver(layout: Layout) -> str:
-    """The name of the strongest classical receiver for a waveform. On orthogonal carriers they all decide alike."""
+    """The strongest classical receiver for a waveform. On orthogonal carriers they all decide alike."""
     return "tree" if layout.modem.alpha < 1 and is_square_qam(layout.constellation) else "linear"
-
-
-def receivers_for(layout: Layout) -> tuple[str, ...]:
-    """The classical receivers that are worth comparing on a waveform."""
-    return CLASSICAL if best_receiver(layout) == "tree" else ("linear",)
 
 
 def require_suitable(name: str, layout: Layout) -> None:
@@ -35,14 +30,18 @@ def require_suitable(name: str, layout: Layout) -> None:
 
 
 def detect(name: str, layout: Layout, received: Array, channel: Array, noise_variance: Array) -> Detection:
-    """Soft symbols, labels and LLRs for `received` `(frames, symbols, carriers)`, from the receiver of that name."""
+    """Soft symbols, labels and LLRs for `received` `(frames, symbols, carriers)`, from the receiver of that name.
+
+    `channel` is `(frames, carriers)` and `noise_variance` `(frames,)`.
+    """
     require_suitable(name, layout)
     modem, points = layout.modem, layout.constellation
     if modem.alpha < 1 and name == "id":
         return iterate(modem, points, received, channel, noise_variance)
     if modem.alpha < 1 and name == "tree":
         assert isinstance(modem, Multicarrier)
-        return tree_search(modem, points, received, channel, noise_variance)
+        labels, llrs = tree_decisions(modem, points, received, channel, noise_variance, soft=True)
+        return Detection.from_llrs(llrs, points, labels)
     estimates, variances = _linear(layout, received, channel, noise_variance)
     found = Detection.from_estimates(estimates, variances[:, None], points)
     return Detection.from_llrs(found.llrs, points, found.labels) if name == "tree" else found
@@ -61,3 +60,7 @@ def _linear(layout: Layout, received: Array, channel: Array, noise_variance: Arr
     if isinstance(modem, Multicarrier) and modem.alpha < 1 and not layout.constellation.imag.any():
         return equalise_real(modem, received, channel, noise_variance)
     return equalise(modem, received, channel, noise_variance)
+
+
+def receivers_for(layout: Layout) -> tuple[str, ...]:
+    return CLASSICAL if best_receiver(layout) == "tree" else ("linear",)

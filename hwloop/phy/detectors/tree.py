@@ -15,7 +15,6 @@ from scipy.linalg import cholesky, lapack
 from hwloop.arrays import Array, power
 from hwloop.phy.constellation import bits_per_symbol
 from hwloop.phy.detectors import search
-from hwloop.phy.detectors.detection import Detection
 from hwloop.phy.detectors.slicer import nearest_labels
 from hwloop.phy.modem import Multicarrier
 
@@ -34,14 +33,6 @@ class _Factor(NamedTuple):
     loading: Array
 
 
-def tree_search(
-    modem: Multicarrier, points: Array, received: Array, channel: Array, noise_variance: Array
-) -> Detection:
-    """Labels are the likeliest path's. LLRs are its lead over the best path that has the other bit."""
-    labels, llrs = tree_decisions(modem, points, received, channel, noise_variance, soft=True)
-    return Detection.from_llrs(llrs, points, labels)
-
-
 def tree_decisions(
     modem: Multicarrier,
     points: Array,
@@ -50,7 +41,10 @@ def tree_decisions(
     noise_variance: Array,
     soft: bool = False,
 ) -> tuple[Array, Array]:
-    """The labels and, if `soft`, the LLRs. `points` must be square QAM."""
+    """The likeliest path's labels and, if `soft`, as LLRs its lead over the best path that has the other bit.
+
+    `points` must be square QAM.
+    """
     levels = np.unique(points.real)
     table = nearest_labels(levels[:, None] + 1j * levels, points)
     strength = power(channel).astype(np.float64) + 1e-60

@@ -1,0 +1,58 @@
+"""The classical receivers on a capture's frames, and which of them a score should stand beside."""
+
+import numpy as np
+
+from hwloop.arrays import Array, decibels, one_blas_thread
+from hwloop.capture.batches import FrameBatch, Receiver
+from hwloop.capture.splits import FrameSet
+from hwloop.errors import InputError
+from hwloop.phy import detectors, widely_linear
+from hwloop.phy.constellation import is_square_qam
+from hwloop.phy.layout import Layout, frame_layout
+
+WIDELY_LINEAR = "widely-linear"
+CLASSICAL = (*detectors.CLASSICAL, WIDELY_LINEAR)
+
+_IMAGE_SHOWS_DB = 0.15
+"""By how much fitting an I/Q image must lower the pilots' error. Without an image, chance gives about 0.02 dB."""
+_FRAMES_TRIED, _POINTS_TRIED = 16, 64
+
+
+def classical_receiver(name: str, layout: Layout) -> Receiver:
+    """One of `CLASSICAL`. Raises `InputError` if it does not suit `layout`."""
+    if name == WIDELY_LINEAR:
+        if not layout.waveform.is_real:
+            return lambda batch: widely_linear.detect(layout, batch.rx_symbols, *pilots_of(batch))
+        name = detectors.best_receiver(layout)  # A real signal has no image.
+    detectors.require_suitable(name, layout)
+    return lambda batch: detectors.detect(name, layout, batch.rx_symbols, batch.channel, batch.noise_variance)
+
+
+def pilots_of(batch: FrameBatch) -> tuple[Array, Array]:
+    """The known rows as received and as sent, each complex64 `(frames, rows, carriers)`."""
+    if batch.rx_pilots is None or batch.stream is None:
+        raise InputError("This receiver needs the frames' rx_pilots. Run `hwloop import` on the capture.")
+    return widely_linear.fresh_pilots(batch.layout, batch.stream, batch.numbers, batch.rx_pilots)
+
+
+def baselines(frames: FrameSet) -> list[str]:
+    """`linear`, then `tree` if it suits all the waveforms and helps any, then `widely-linear` if an image shows."""
+    layouts = [frame_layout(waveform) for waveform in {source.waveform for source in frames.sources}]
+    useful = any(detectors.best_receiver(layout) == "tree" for layout in layouts)
+    possible = all(is_square_qam(layout.constellation) for layout in layouts)
+    return ["linear"] + ["tree"] * (useful and possible) + [WIDELY_LINEAR] * shows_image(frames)
+
+
+def shows_image(frames: FrameSet) -> bool:
+    """Whether I/Q imbalance shows in the pilots of any point's first frames. A long sweep is sampled."""
+    sources = [source for source in frames.sources if len(source.rows) and not source.waveform.is_real]
+    places = np.unique(np.linspace(0, len(sources) - 1, min(len(sources), _POINTS_TRIED)).astype(int))
+    sample = FrameSet(tuple(sources[place].only(slice(_FRAMES_TRIED)) for place in places))
+    with one_blas_thread():
+        return any(_image_db(batch) > _IMAGE_SHOWS_DB for batch, _ in sample.batches() if batch.rx_pilots is not None)
+
+
+def _image_db(batch: FrameBatch) -> float:
+    modem, pilots = batch.layout.modem, pilots_of(batch)
+    without, fitted = (widely_linear.Imbalance.fitted(modem, *pilots, image=image) for image in (False, True))
+    return float(decibels(without.noise / fitted.noise).mean())
