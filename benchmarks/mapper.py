@@ -1,16 +1,13 @@
 """Learned mappers beside QAM, all simulated: `python -m benchmarks.mapper [coded] [seeds] [vlc] [twin] [paper]`."""
 
-import sys
-import tempfile
-import time
-from pathlib import Path
-
 import numpy as np
 
 import hwloop
+from benchmarks.timing import heading, row, run_studies, timed
 from hwloop.learn import train_mapper
 from hwloop.studies.ber import ber_curves
 
+THRESHOLDS = "Eb/N0 in dB for coded BER 1e-3 (and CPU time to train)."
 LOWEST_DB = {2: 1.0, 4: 3.0, 6: 5.2}
 AMPLIFIER = {"channel.amplifier.saturation_dbfs": -9, "channel.amplifier.am_pm_deg": 10}
 ECHOES = {"channel.taps": [[1, 0], [0, 0], [0.25, 0.1], [0, 0], [-0.05, 0.1]]}
@@ -22,9 +19,8 @@ def imbalanced(irr_db, seed=1, **changes):
 
 
 def trained(bench, folder, **options):
-    start = time.process_time()
-    result = train_mapper(bench, folder / "mapper.safetensors", force=True, **options)
-    return result, time.process_time() - start
+    run = timed(train_mapper, bench, folder / "mapper.safetensors", force=True, **options)
+    return run.result, run.cpu_s
 
 
 def threshold_db(irr_db, bits, scheme):
@@ -51,12 +47,8 @@ def captured(bench, modulation, receiver, folder, frames=300):
     return hwloop.evaluate(folder / "capture.h5", [receiver]).results[0]
 
 
-def row(*cells):
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
 def coded(folder):
-    row("m, IRR", "qam", "qam-compensated", "conventional", "rl")
+    heading(THRESHOLDS, "m, IRR", "qam", "qam-compensated", "conventional", "rl")
     for bits, irr_db in ((6, 15), (6, 20), (4, 15), (2, 15)):
         classical = (threshold_db(irr_db, bits, scheme) for scheme in ("qam", "qam-compensated"))
         learned = (learned_cell(irr_db, bits, folder, method=method) for method in ("conventional", "rl"))
@@ -64,19 +56,19 @@ def coded(folder):
 
 
 def seeds(folder):
-    row("Seed (m 6, IRR 15)", "conventional", "rl")
+    heading(THRESHOLDS, "Seed (m 6, IRR 15)", "conventional", "rl")
     for seed in (2, 3):
         row(seed, *(learned_cell(15, 6, folder, seed, method=method) for method in ("conventional", "rl")))
 
 
 def paper(folder):
-    row("Paper's preset (m 6, IRR 15)", "Eb/N0")
+    heading(THRESHOLDS, "Paper's preset (m 6, IRR 15)", "Eb/N0")
     for method in ("conventional", "rl"):
         row(method, learned_cell(15, 6, folder, method=method, preset="paper"))
 
 
 def vlc(folder):
-    row("Vpp, m", "SDNR dB", "QAM, linear", "Learned, linear", "Learned, its demapper")
+    heading("BMI (and uncoded BER).", "Vpp, m", "SDNR dB", "QAM, linear", "Learned, linear", "Learned, its demapper")
     for vpp, bits in ((8, 6), (8, 8), (12, 6)):
         bench = hwloop.load_bench("sim-vlc", {"drive.vpp": vpp, "run.seed": 1})
         result, _ = trained(bench, folder, bits=bits, method="rl")
@@ -99,7 +91,7 @@ def twin(folder):
         bmi = captured(bench, result.path, result.path, folder).bmi
         return f"{bmi:.3f} ({result.round_trips}, {result.channel_uses:,}, {seconds:.0f} s)"
 
-    row("BMI (round trips, channel uses, CPU)", "conventional", "twin", "rl")
+    heading("BMI (round trips, channel uses, CPU time).", "Link", "conventional", "twin", "rl")
     for name, changes in links.items():
         row(name, *(cell(changes, method=method) for method in ("conventional", "twin", "rl")))
     for steps in (25, 50, 100):
@@ -107,8 +99,4 @@ def twin(folder):
 
 
 if __name__ == "__main__":
-    studies = {study.__name__: study for study in (coded, seeds, vlc, twin, paper)}
-    with tempfile.TemporaryDirectory() as scratch:
-        for name in sys.argv[1:] or studies:
-            studies[name](Path(scratch))
-            print()
+    run_studies(coded, seeds, vlc, twin, paper)

@@ -1,54 +1,55 @@
-"""Peak memory and CPU time of the commands on a 200 MB and a 2 GB capture, and a sweep of 1,000 points.
+"""Peak memory and CPU time of the commands on a 200 MB and a 2 GB capture, and on a sweep of 1,000 points.
 
-python -m benchmarks.scale [COMMAND...]
+python -m benchmarks.scale [size] [sweep]
 """
 
 import json
-import os
-import subprocess
-import sys
-import tempfile
-from pathlib import Path
 
-FRAMES = {"200 MB": 1050, "2 GB": 10_500}
+from benchmarks.timing import command, heading, row, run_studies
+
+FRAMES = 1050, 10_500
 COMMANDS = {
     "capture": "capture sim-vlc --seed 1 --frames {frames} --out run.h5",
     "inspect": "inspect run.h5",
     "evaluate": "evaluate run.h5",
-    "train": "train receiver run.h5 --out model.safetensors",
+    "train receiver": "train receiver run.h5 --out model.safetensors",
+    "twin": "twin run.h5",
+    "report": "report run.h5",
+    "export .npz": "export run.h5 --out out.npz",
+    "export .mat": "export run.h5 --out out.mat",
+    "import .mat": "import out.mat --out again.h5",
+    "export SigMF": "export run.h5 --out out.sigmf-meta",
+    "import SigMF": "import out.sigmf-meta --out again.h5",
 }
 
 
-def measure(line, folder):
-    """The command's JSON, its peak resident megabytes and its CPU seconds."""
-    words = [sys.executable, "-m", "hwloop", *line.split(), "--json"]
-    with subprocess.Popen(words, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as run:
-        output = run.stdout.read()
-        _, status, usage = os.wait4(run.pid, 0)
-    assert status == 0, line
-    return json.loads(output), usage.ru_maxrss / 1e3, usage.ru_utime + usage.ru_stime
+def size(folder):
+    runs = {name: [] for name in COMMANDS}
+    for frames in FRAMES:
+        for name, line in COMMANDS.items():
+            runs[name].append(command(f"{line.format(frames=frames)} --json", folder))
+            if name.startswith("import"):  # Otherwise the large files would fill a small disk.
+                for path in [*folder.glob("out.*"), folder / "again.h5"]:
+                    path.unlink()
+        ratio = (folder / "run.h5").stat().st_size / (
+            8 * json.loads(runs["capture"][-1].result)["points"][0]["samples"]
+        )
+        for path in folder.iterdir():
+            path.unlink()
+    caption = f"`sim-vlc`, whose file is {ratio:.2f} times its samples."
+    heading(caption, "Command", "Peak MB at 200 MB", "At 2 GB", "CPU s at 200 MB", "At 2 GB")
+    for name, pair in runs.items():
+        row(name, *(f"{run.peak_mb:.0f}" for run in pair), *(f"{run.cpu_s:.1f}" for run in pair))
 
 
-def main(chosen):
-    print("| Capture | Command | Peak memory, MB | CPU s |\n|---|---|---|---|")
-    for size, frames in FRAMES.items():
-        with tempfile.TemporaryDirectory() as folder:
-            for name, line in COMMANDS.items():
-                if name == "capture" or name in (chosen or COMMANDS):
-                    result, megabytes, seconds = measure(line.format(frames=frames), folder)
-                    if name == "capture":
-                        ratio = (Path(folder) / "run.h5").stat().st_size / (8 * result["points"][0]["samples"])
-                    print(
-                        f"| {size}, {ratio:.2f} times its samples | {name} | {megabytes:.0f} | {seconds:.1f} |",
-                        flush=True,
-                    )
-    with tempfile.TemporaryDirectory() as folder:
-        sweep = "--sweep bias.current_a=0.05:0.149:0.001 --sweep drive.vpp=1:5.5:0.5"
-        for line in (f"capture sim-vlc --frames 2 {sweep} --out run.h5", "inspect run.h5"):
-            result, megabytes, seconds = measure(line, folder)
-            assert [point["frames_found"] for point in result["points"]] == [2] * 1000
-            print(f"| 1,000 points | {line.split()[0]} | {megabytes:.0f} | {seconds:.1f} |")
+def sweep(folder):
+    heading("A sweep of 1,000 points.", "Command", "Peak MB", "CPU s")
+    grid = "--sweep bias.current_a=0.05:0.149:0.001 --sweep drive.vpp=1:5.5:0.5"
+    for line in (f"capture sim-vlc --frames 2 {grid} --out run.h5", "inspect run.h5"):
+        run = command(f"{line} --json", folder)
+        assert [point["frames_found"] for point in json.loads(run.result)["points"]] == [2] * 1000
+        row(line.split()[0], f"{run.peak_mb:.0f}", f"{run.cpu_s:.1f}")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    run_studies(size, sweep)

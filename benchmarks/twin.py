@@ -4,13 +4,12 @@ FOLDER is another of OpenDPD's data sets.
 """
 
 import sys
-import time
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 
 import hwloop
+from benchmarks.timing import heading, row, run_studies, timed
 from hwloop.learn import fit_captures, fit_twin, train_receiver
 
 AMPLIFIER = Path(__file__).parents[2] / "shared" / "data" / "amplifier"
@@ -58,35 +57,35 @@ def amplifier(folder):
     def nmse_db(predicted):
         return 10 * np.log10(np.mean(abs(predicted - truth) ** 2) / np.mean(abs(truth) ** 2))
 
-    print("samples  twin NMSE  weights  CPU s  peak at 10x drive  memory polynomial NMSE")
+    columns = "Samples", "Twin", "Weights", "CPU s", "Peak at 10 times the drive", "Memory polynomial"
+    heading(f"NMSE in dB on the test set of {data.name}.", *columns)
     for count in (500, 3000, len(sent)):
-        started = time.process_time()
-        twin = fit_twin(sent[:count], received[:count])
-        seconds = time.process_time() - started
-        peer = np.linalg.lstsq(memory_polynomial(sent)[:count], received[:count])[0]
-        print(
-            f"{count:7}  {nmse_db(twin.predict(probe)):9.2f}  {twin.figures.weights:7}  {seconds:5.1f}  "
-            f"{abs(twin.predict(10 * probe)).max() / abs(received).max():17.2f}  "
-            f"{nmse_db(memory_polynomial(probe) @ peer):22.2f}"
-        )
+        fit = timed(fit_twin, sent[:count], received[:count])
+        twin, weights = fit.result, np.linalg.lstsq(memory_polynomial(sent)[:count], received[:count])[0]
+        ours, theirs = nmse_db(twin.predict(probe)), nmse_db(memory_polynomial(probe) @ weights)
+        peak = abs(twin.predict(10 * probe)).max() / abs(received).max()
+        row(count, f"{ours:.2f}", twin.figures.weights, f"{fit.cpu_s:.1f}", f"{peak:.2f}", f"{theirs:.2f}")
 
 
 def evm(folder):
+    heading("In dB.", "Recorded", "NMSE; floor", "CPU s", "Then sent", "EVM on the bench", "On the twin")
     for bench, settings, others in PREDICTIONS:
         record(bench, settings, folder / "recorded.h5", 100, 1)
-        started = time.process_time()
-        figures = fit_captures(folder / "recorded.h5", folder / "twin.toml", force=True).figures
-        print(
-            f"{bench} {named(settings)}: NMSE {figures.nmse_db:.1f} dB, floor {figures.noise_floor_db:.1f} dB, "
-            f"{time.process_time() - started:.1f} CPU s"
+        fit = timed(fit_captures, folder / "recorded.h5", folder / "twin.toml", force=True)
+        figures = fit.result.figures
+        fitted = (
+            f"{bench} {named(settings)}",
+            f"{figures.nmse_db:.1f}; {figures.noise_floor_db:.1f}",
+            f"{fit.cpu_s:.1f}",
         )
         for other in [{}, *others]:
             true = record(bench, settings | other, folder / "other.h5", 100, 2).evm_db
             predicted = record(folder / "twin.toml", other, folder / "other.h5", 100, 3).evm_db
-            print(f"  {named(other) if other else 'as recorded':30} bench {true:7.2f} dB  twin {predicted:7.2f} dB")
+            row(*fitted, named(other) if other else "as recorded", f"{true:.2f}", f"{predicted:.2f}")
 
 
 def receiver(folder):
+    heading("BER (errors) and EVM.", "Bench", "Best classical", "hybrid, trained on the bench", "On the twin")
     for bench, settings in RECEIVERS:
         record(bench, settings, folder / "bench.h5", 60, 1)
         fit_captures(folder / "bench.h5", folder / "twin.toml", force=True)
@@ -96,13 +95,8 @@ def receiver(folder):
         for model in models:
             train_receiver(model.with_suffix(".h5"), model, model="hybrid", device="cpu", force=True)
         results = hwloop.evaluate(folder / "test.h5", [classical, *models]).results
-        print(f"{bench} {named(settings)}")
-        for name, result in zip((classical, "hybrid, on the bench", "hybrid, on the twin"), results, strict=True):
-            print(f"  {name:22} BER {result.ber:.2e} ({result.bit_errors} errors)  EVM {result.evm_db:.1f} dB")
+        row(f"{bench} {named(settings)}", *(f"{s.ber:.2e} ({s.bit_errors}) {s.evm_db:.1f} dB" for s in results))
 
 
 if __name__ == "__main__":
-    with TemporaryDirectory() as scratch:
-        for study in (amplifier, evm, receiver):
-            if study.__name__ in sys.argv[1:] or not sys.argv[1:]:
-                study(Path(scratch))
+    run_studies(amplifier, evm, receiver)
