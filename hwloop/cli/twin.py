@@ -24,7 +24,7 @@ def twin(
 ) -> None:
     """Fit a simulated bench to recordings, and say how far to trust it."""
     from hwloop.bench.keys import parse_assignments
-    from hwloop.learn.twin import fit_captures
+    from hwloop.learn.twin.captures import fit_captures
 
     report = fit_captures(paths, out, points=points, where=parse_assignments(where or []), force=force)
     if as_json:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tomli_w
@@ -16,20 +17,23 @@ from hwloop.bench.loading import bench_from_table, load_bench
 from hwloop.bench.session import Rig, is_simulated, open_bench
 from hwloop.capture.burst import Burst
 from hwloop.channel.link import Link
+from hwloop.channel.optics import Led
+from hwloop.channel.response import Response
+from hwloop.channel.twin import Weights, as_text
 from hwloop.errors import InputError, RunError
 from hwloop.files import replacing
 from hwloop.learn.twin import search
 from hwloop.learn.twin.align import Alignment
-from hwloop.learn.twin.core import Core, refine
-from hwloop.learn.twin.corrections import finish
 from hwloop.learn.twin.figures import Figures, describe, quiet_floor
-from hwloop.learn.twin.noise import fit_noise
+from hwloop.learn.twin.model import Model
+from hwloop.learn.twin.noise import Noise, fit_noise
 from hwloop.learn.twin.pieces import Source, cut_pieces
+from hwloop.learn.twin.refine import refine
 from hwloop.learn.twin.samples import Samples
-from hwloop.learn.twin.table import bench_table
 from hwloop.phy.identity import Stream
-from hwloop.phy.layout import frame_layout
-from hwloop.phy.transmit import build_frames, clip_to_full_scale
+
+_SIM_GAINS_DB = (-30, 60)
+_USUAL_RMS = 10 ** (-18 / 20)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,24 +72,11 @@ def fit_bursts(
     rig: Rig, stream: Stream, bursts: Sequence[Burst], payloads: Sequence[Array | None] | None = None
 ) -> BenchTwin:
     """Fit a twin to what `send_frames` yielded. `payloads` holds each burst's `payload`, where one was given."""
-    bench, layout = rig.bench, frame_layout(rig.bench.waveform)
-
-    def source(burst: Burst, payload: Array | None) -> Source:
-        def sent(number: int) -> Array:
-            row = burst.numbers == number
-            samples: Array = build_frames(layout, stream, burst.numbers[row], None if payload is None else payload[row])
-            clip_to_full_scale(samples)
-            return samples.reshape(-1)
-
-        frames = burst.frames[burst.frames.ok]
-        found = frames.number, frames.start, frames.cfo_hz, frames.clock_ppm
-        return Source(bench.table(), bench.waveform, stream, rig.rx_rate_hz, burst.reception.samples, sent, *found)
-
     pairs = zip(bursts, [None] * len(bursts) if payloads is None else payloads, strict=True)
-    sources = [source(burst, payload) for burst, payload in pairs if burst.frames.ok.any()]
+    sources = [Source.of_burst(rig, stream, burst, payload) for burst, payload in pairs if burst.frames.ok.any()]
     if not sources:
         raise RunError("No frame arrived whole, so there is nothing to fit a twin to. Try `hwloop check`.")
-    return fit_sources(sources, is_simulated(bench))
+    return fit_sources(sources, is_simulated(rig.bench))
 
 
 def fit_sources(sources: list[Source], simulated: bool) -> BenchTwin:
@@ -93,52 +84,115 @@ def fit_sources(sources: list[Source], simulated: bool) -> BenchTwin:
     first, rate_hz = sources[0], sources[0].waveform.sample_rate_hz
     alignment = Alignment(cut_pieces(sources))
     with one_blas_thread():
-        core, samples, error = _fit(alignment, min(256, max(48, first.waveform.prefix + 16)))
+        model, samples = _align_and_grow(alignment, echo_reach=min(256, max(48, first.waveform.prefix + 16)))
+        model, error = search.finish(model, samples)
 
-    residual = core.residual(samples) / np.float32(1 - alignment.freedom) ** 0.5
-    tested = alignment.tested
-    error = float(power(residual[tested]).mean()) if len(tested) else error / (1 - alignment.freedom)
-    unmixed = core.before_mixer(residual, samples.turn)
-    unmixed = unmixed if samples.turn is None else unmixed * samples.turn.conj()
-    noise = fit_noise(unmixed[alignment.usable], samples.sent, resampled=True)
+    residual = model.residual(samples) / np.float32(1 - alignment.absorbed) ** 0.5
+    test = alignment.test
+    error = float(power(residual[test]).mean()) if len(test) else error / (1 - alignment.absorbed)
+    before_mixer = samples.rerotated(model.without_rx_image(residual, samples))
+    noise = fit_noise(before_mixer[alignment.usable], samples.sent, resampled=True)
     floor = alignment.noise_floor(residual) or quiet_floor(samples, residual)
     figures = replace(
-        describe(core, samples, noise, error, floor, rate_hz),
+        describe(model, samples, noise, error, floor, rate_hz),
         cfo_hz=alignment.cfo * rate_hz,
-        clock_ppm=-1e6 * alignment.clock / (1 + alignment.clock) + 0.0,
+        clock_ppm=alignment.clock_ppm,
         linewidth_hz=alignment.walk * rate_hz / (2 * np.pi),
         gain_drift_db=float(np.std([decibels(track.gain**2) for track in alignment.tracks])),
     )
-    table = bench_table(first, alignment, core, noise, figures)
+    table = _device_tables(first)
+    table["channel"] = _channel_table(first, table["radio"], alignment, model, noise, figures)
     twin = BenchTwin(bench_from_table(table, "a fitted twin"), figures)
     by_ebn0 = first.setting("channel", "ebn0_db") is not None and first.setting("channel", "ebn0_at") != "mapper"
     return _with_ebn0(twin, alignment) if simulated and by_ebn0 else twin
 
 
-def _fit(alignment: Alignment, reach: int) -> tuple[Core, Samples, float]:
+def _align_and_grow(alignment: Alignment, echo_reach: int) -> tuple[Model, Samples]:
     """A better model lays the frames more exactly, and that allows a better model."""
     try:
-        alignment.search(search.linear_core(alignment.start(), reach))
-        core = search.linear_core(samples := alignment.samples(), reach)
+        samples = alignment.search(search.linear_model(alignment.first_piece(), echo_reach))
+        model = search.linear_model(samples, echo_reach)
     except InputError:
         raise InputError(
             "The recorded samples do not follow the frames that their headers name. Check with `hwloop inspect` that "
             "the link works, and that the capture was imported with the bench that made the waveform."
         ) from None
     for _ in range(2):
-        alignment.follow(core, samples)
-        core = refine(core, samples := alignment.samples(), 1)[0]
+        samples = alignment.follow(model, samples)
+        model, _ = refine(model, samples, 1)
     # Taps chosen under rough timing would stay in the model.
-    core = search.linear_core(samples, reach)
+    model = search.linear_model(samples, echo_reach)
     for _ in range(4):
-        core = search.grow(core, samples)
-        before = samples.errors(core.residual(samples))[0]
-        alignment.follow(core, samples)
-        samples = alignment.samples()
-        if samples.errors(core.residual(samples))[0] > 0.95 * before:
+        model = search.grow(model, samples)
+        before = samples.train_error(model.residual(samples))
+        samples = alignment.follow(model, samples)
+        if samples.train_error(model.residual(samples)) > 0.95 * before:
             break
-    core, error = finish(core, samples)
-    return core, samples, error
+    return model, samples
+
+
+def _device_tables(source: Source) -> dict[str, Any]:
+    """Every table but the channel. Settings are copied one by one, so that no address comes along."""
+    recorded, waveform = source.table, source.waveform.model_dump(exclude_none=True)
+    gains = {key: round(2 * source.setting("radio", key, 0)) / 2 for key in ("tx_gain_db", "rx_gain_db")}
+    gains = {key: gain if _SIM_GAINS_DB[0] <= gain <= _SIM_GAINS_DB[1] else 0.0 for key, gain in gains.items()}
+    table: dict[str, Any] = {
+        "waveform": waveform | ({"modulation": "table"} if "points" in waveform else {}),
+        "sync": recorded.get("sync", {}),
+        # The converters' noise is part of the fitted noise.
+        "radio": {"driver": "sim", **gains, "dac_bits": 24, "adc_bits": 24, "settling_s": 0.0},
+        "run": {"padding_s": source.setting("run", "padding_s", 0.0)},
+    }
+    if (bias_a := source.setting("bias", "current_a")) is not None:
+        table["bias"] = {"driver": "sim", "current_a": bias_a, "compliance_v": math.ceil(Led().forward_v(bias_a) + 1)}
+        table["drive"] = recorded["drive"]
+        table["limits"] = {key: value for key, value in recorded["limits"].items() if key != "max_tx_gain_db"}
+    return table
+
+
+def _channel_table(
+    source: Source, radio: dict[str, Any], alignment: Alignment, model: Model, noise: Noise, figures: Figures
+) -> dict[str, Any]:
+    """What the simulator has a key for goes there, where it can be read and changed."""
+    channel = {key: _rounded(figures[key]) for key in ("cfo_hz", "clock_ppm", "linewidth_hz")}
+    for end, image in (("tx", model.tx_image), ("rx", model.rx_image)):
+        if image:
+            channel[f"{end}_irr_db"] = _rounded(max(figures[f"{end}_irr_db"], 0.01))
+            channel[f"{end}_image_deg"] = _rounded(np.angle(image, deg=True))
+    # The simulator's mixers keep the power, where the fit's keep the wanted signal.
+    level = alignment.sent_rms / (1 + abs(model.tx_image) ** 2) ** 0.5
+    output = _output_rms(alignment) / 10 ** (radio["rx_gain_db"] / 20)
+    arriving = output * (1 + abs(model.rx_image) ** 2) ** 0.5
+    response = _upright(model, alignment.sent) if figures.cfo_hz or figures.linewidth_hz else model.response
+    twin = {
+        "weights": "",
+        "sample_rate_hz": source.waveform.sample_rate_hz,
+        "level_dbfs": _rounded(decibels(level**2)),
+        "noise_dbfs": _rounded(decibels(noise.variance * arriving**2)),
+        "tx_gain_db": radio["tx_gain_db"],
+        "bias_a": source.setting("bias", "current_a"),
+        "peak_a": source.peak_a,
+        "data": as_text(Weights(response, model.dc * output, noise.colour, noise.image).to_bytes()),
+    }
+    return channel | {"gain_db": _rounded(decibels((arriving / level) ** 2)), "twin": twin}
+
+
+def _output_rms(alignment: Alignment) -> float:
+    """As recorded, unless that is in other units (volts, counts), which the simulated converter would clip or lose."""
+    peak = max(np.abs(track.piece.received.view(np.float32)).max() for track in alignment.tracks)
+    # Interpolation overshoots where a converter clipped.
+    within = peak <= 1 or any(len(track.piece.clipped) for track in alignment.tracks)
+    return alignment.received_rms if within and alignment.received_rms > 1e-3 else _USUAL_RMS
+
+
+def _upright(model: Model, sent: Array) -> Response:
+    """A free carrier's phase was chance. Take it out of the main path, as a simulated channel has it."""
+    response = model.response
+    if not np.iscomplexobj(response.taps):
+        return response
+    gain = np.vdot(np.roll(sent, model.size.centre), model.arriving(sent)).item()
+    turn = gain.conjugate() / abs(gain)
+    return replace(response, taps=response.taps * turn, leak=response.leak * turn)
 
 
 def _with_ebn0(twin: BenchTwin, alignment: Alignment) -> BenchTwin:
@@ -150,3 +204,7 @@ def _with_ebn0(twin: BenchTwin, alignment: Alignment) -> BenchTwin:
     at_0_db = link.noise_variance(sent, link.propagate(sent), waveform.esn0_db(0)).item()
     ebn0_db = min(float(decibels(at_0_db)) - link.channel.twin.noise_dbfs, 200)
     return BenchTwin(load_bench(twin.bench, {"channel.ebn0_db": round(ebn0_db, 4)}), twin.figures)
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.7g}")

@@ -1,8 +1,8 @@
 """`hwloop twin`: a twin from capture files, and how far to trust it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from hwloop.bench.config import Bench
 from hwloop.bench.loading import bench_from_table
 from hwloop.bench.session import open_bench
 from hwloop.capture.burst import frames_per_burst, send_frames
-from hwloop.capture.reader import Point, open_capture
+from hwloop.capture.reader import open_capture
 from hwloop.capture.rows import frame_rows
 from hwloop.capture.selection import PointChoice, select_points
 from hwloop.capture.splits import Paths, path_list
@@ -32,6 +32,9 @@ MOST_POINTS = 64
 _CHECK_SAMPLES = 2**20
 _NEGLIGIBLE_DB = -55.0
 _EVM_TO_MENTION_DB, _ERROR_TO_MENTION_DB, _DRIFT_TO_MENTION_DB = 0.5, 3.0, 0.5
+
+_Place = tuple[str, int]
+"""A capture's path, and a point of it."""
 
 
 @dataclass
@@ -56,6 +59,13 @@ class Comparison(Result):
     recorded: Score
     twin: Score
 
+    @property
+    def agrees(self) -> bool:
+        recorded, twin = self.recorded.evm_db, self.twin.evm_db
+        if recorded is None or twin is None:
+            return False
+        return abs(max(twin, _NEGLIGIBLE_DB) - max(recorded, _NEGLIGIBLE_DB)) <= _EVM_TO_MENTION_DB
+
 
 @dataclass
 class TwinReport(Result):
@@ -65,7 +75,7 @@ class TwinReport(Result):
     """Whether the recordings were themselves simulated."""
     figures: Figures
     points: list[Comparison]
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[str]
 
 
 def fit_captures(
@@ -82,49 +92,33 @@ def fit_captures(
         raise InputError(f"--out {out}: must end in .toml, since a twin is a bench file.")
     for target in (out, weights_path(out)):
         require_new(target, force)
-    points = list(points) if isinstance(points, Iterable) and not isinstance(points, str) else points
+    if isinstance(points, Iterator):  # Every capture needs them.
+        points = list(points)
     with ExitStack() as stack:
         captures = [stack.enter_context(open_capture(path)) for path in {p.resolve(): p for p in files}.values()]
-        chosen = [
-            (capture, point) for capture in captures for point in select_points(capture, points, where, pool=False)
-        ]
+        chosen = {
+            (str(capture.path), point.index): point
+            for capture in captures
+            for point in select_points(capture, points, where, pool=False)
+        }
         if len(chosen) > MOST_POINTS:
             raise InputError(f"A twin pools at most {MOST_POINTS} points, not {len(chosen)}. Choose with --points.")
-        sources = {(str(capture.path), point.index): _source(point) for capture, point in chosen}
-        recorded = dict(zip(sources, (summarise_point(point) for _, point in chosen), strict=True))
-        sources = _poolable(sources, recorded)
+        recorded = {place: summarise_point(point) for place, point in chosen.items()}
+        sources = _poolable({place: Source.of_point(point) for place, point in chosen.items()}, recorded)
         simulated = all(capture.simulated for capture in captures)
         twin = fit_sources(list(sources.values()), simulated)
 
-    first = next(iter(sources.values()))
-    comparisons = [
-        Comparison(
-            *place,
-            Score(*(recorded[place][each.name] for each in fields(Score))),
-            _replay(_set_like(twin, first, source), _CHECK_SAMPLES // len(sources)),
-        )
-        for place, source in sources.items()
-    ]
+    first, comparisons = next(iter(sources.values())), []
+    for place, source in sources.items():
+        as_recorded = Score(*(recorded[place][each.name] for each in fields(Score)))
+        replayed = _replay(_set_like(twin, first, source), _CHECK_SAMPLES // len(sources))
+        comparisons.append(Comparison(*place, as_recorded, replayed))
     weights = twin.save(out, force)
     warnings = _warnings(twin.figures, comparisons)
     return TwinReport(str(out), str(weights), simulated, twin.figures, comparisons, warnings)
 
 
-def _source(point: Point) -> Source:
-    point.column("tx_labels")
-    assert point.stream is not None
-    ok = np.flatnonzero(point.frame_ok)
-    found = (values[ok] for values in (point.frame_number, point.frame_start, point.cfo_hz, point.clock_ppm))
-
-    def sent(number: int) -> Any:
-        return point.tx_samples(np.array([number]))[0]
-
-    return Source(point.table, point.waveform, point.stream, point.sample_rate_hz, point.rx_samples, sent, *found)
-
-
-def _poolable(
-    sources: dict[tuple[str, int], Source], recorded: Mapping[tuple[str, int], PointSummary]
-) -> dict[tuple[str, int], Source]:
+def _poolable(sources: dict[_Place, Source], recorded: Mapping[_Place, PointSummary]) -> dict[_Place, Source]:
     """Those with frames. One twin serves many waveforms and drives, but one bias and one sample rate."""
     usable = {place: source for place, source in sources.items() if len(source.numbers) and not recorded[place].problem}
     if not usable:
@@ -162,6 +156,7 @@ def _set_like(twin: BenchTwin, first: Source, source: Source) -> Bench:
 
 
 def _replay(bench: Bench, samples: int) -> Score:
+    """Fresh frames of about that many samples in all."""
     layout, stream = frame_layout(bench.waveform), Stream(0)
     count = int(np.clip(samples // layout.length, 4, 1000))
     error = signal = 0.0
@@ -190,15 +185,9 @@ def _warnings(figures: Figures, comparisons: list[Comparison]) -> list[str]:
         )
     if figures.gain_drift_db > _DRIFT_TO_MENTION_DB:
         warnings.append(f"The recorded gain moves by {figures.gain_drift_db:.1f} dB rms, and the twin's is steady.")
-    for each in comparisons:
-        recorded, predicted = each.recorded.evm_db, each.twin.evm_db
-        if (
-            recorded is None
-            or predicted is None
-            or abs(max(predicted, _NEGLIGIBLE_DB) - max(recorded, _NEGLIGIBLE_DB)) > _EVM_TO_MENTION_DB
-        ):
-            warnings.append(
-                f"The twin does not give the EVM of point {each.point} of {each.path}. Check that the link was steady, "
-                "that waveform.oversampling is 2 or more, and that pooled points differ only in waveform and drive."
-            )
-    return warnings
+    return warnings + [
+        f"The twin does not give the EVM of point {each.point} of {each.path}. Check that the link was steady, "
+        "that waveform.oversampling is 2 or more, and that pooled points differ only in waveform and drive."
+        for each in comparisons
+        if not each.agrees
+    ]

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hwloop.arrays import Array, decibels, power
-from hwloop.learn.twin import curve
-from hwloop.learn.twin.core import Core
+from hwloop.learn.twin.model import Model, curve_levels
 from hwloop.learn.twin.noise import Noise, spectrum
 from hwloop.learn.twin.samples import Samples
 from hwloop.results import Result
@@ -52,35 +51,32 @@ class Figures(Result):
 
 
 def describe(
-    core: Core, samples: Samples, noise: Noise, error: float, floor: float, rate_hz: float, offset: complex = 0
+    model: Model, samples: Samples, noise: Noise, error: float, floor: float, rate_hz: float, offset: complex = 0
 ) -> Figures:
     """`error` and `floor` are mean squares in the units of `samples`, from which `offset` has been taken."""
-    response, sent = core.response, samples.sent[:_SAMPLES]
-    arriving, small = (signal - signal.mean() for signal in (core.arriving(sent), core.arriving(_SMALL * sent)))
+    sent = samples.sent[:_SAMPLES]
+    arriving, small = (signal - signal.mean() for signal in (model.arriving(sent), model.arriving(_SMALL * sent)))
     gain = np.vdot(small, arriving) / np.vdot(small, small)
     wanted, density = float(power(arriving).mean()), spectrum(sent)
-    total = wanted + error
-
-    frequencies, gains_db = _gains(core.radiated(sent), small, samples.is_real)
-    strongest, weak = int(gains_db.argmax()), np.flatnonzero(gains_db < gains_db.max() - 3)
-    low, high = weak[weak < strongest].max(initial=-1) + 1, weak[weak > strongest].min(initial=len(gains_db)) - 1
-    low_hz, high_hz, first_hz, last_hz = (frequencies[[low, high, 0, -1]] * rate_hz).tolist()
-    filled = density.sum() ** 2 / (density**2).sum() / len(density)
+    band_share = density.sum() ** 2 / (density**2).sum() / len(density)
+    dc = offset + (samples.received.mean() if samples.is_real else model.dc)
+    frequencies, gains_db = _gains(model.radiated(sent), small, samples.is_real)
+    low_hz, high_hz, first_hz, last_hz = (frequencies[[*_passband(gains_db), 0, -1]] * rate_hz).tolist()
     return Figures(
-        nmse_db=_db(error / total),
-        noise_floor_db=_db(min(floor, error) / total),
-        weights=core.weights,
-        snr_db=_db(wanted / (noise.variance * filled)),
-        tx_irr_db=-_db(abs(core.tx_image) ** 2) if core.tx_image else None,
-        rx_irr_db=-_db(abs(core.rx_image) ** 2) if core.rx_image else None,
-        dc_dbc=_db(abs(offset + (samples.received.mean() if samples.is_real else core.dc)) ** 2 / wanted),
+        nmse_db=_db(error / (wanted + error)),
+        noise_floor_db=_db(min(floor, error) / (wanted + error)),
+        weights=model.weights,
+        snr_db=_db(wanted / (noise.variance * band_share)),
+        tx_irr_db=-_db(abs(model.tx_image) ** 2) if model.tx_image else None,
+        rx_irr_db=-_db(abs(model.rx_image) ** 2) if model.rx_image else None,
+        dc_dbc=_db(abs(dc) ** 2 / wanted),
         bandwidth_hz=high_hz - low_hz,
         passband_hz=(low_hz, high_hz),
         band_hz=(first_hz, last_hz),
         ripple_db=float(np.ptp(gains_db)),
-        compression_db=0.0 if core.is_linear else -_db(abs(gain * _SMALL) ** 2),
-        peak_compression_db=_peak_compression_db(response.curve),
-        distortion_db=None if core.is_linear else _db(power(arriving - gain * small).mean() / wanted),
+        compression_db=0.0 if model.is_linear else -_db(abs(gain * _SMALL) ** 2),
+        peak_compression_db=_peak_compression_db(model.response.curve),
+        distortion_db=None if model.is_linear else _db(power(arriving - gain * small).mean() / wanted),
         crest_db=_db(power(samples.sent).max() / power(samples.sent).mean()),
         coloured_noise=len(noise.colour) > 1,
     )
@@ -88,7 +84,7 @@ def describe(
 
 def quiet_floor(samples: Samples, residual: Array) -> float:
     """Without a repeated signal, the error where the input is weakest bounds the noise: distortion is least there."""
-    used = samples.pooled().fitted
+    used = samples.used
     level = np.convolve(power(samples.sent), np.ones(5), "same")[used]
     return float(power(residual[used][level <= np.quantile(level, 0.1)]).mean())
 
@@ -101,11 +97,17 @@ def _gains(sent: Array, output: Array, is_real: bool) -> tuple[Array, Array]:
     return frequencies[filled], decibels(after[filled] / before[filled] + 1e-30)
 
 
+def _passband(gains_db: Array) -> tuple[int, int]:
+    """The first and last index of the run around the strongest gain that is within 3 dB of it."""
+    strongest, weak = gains_db.argmax(), np.flatnonzero(gains_db < gains_db.max() - 3)
+    return weak[weak < strongest].max(initial=-1) + 1, weak[weak > strongest].min(initial=len(gains_db)) - 1
+
+
 def _peak_compression_db(table: Array) -> float:
     if not len(table):
         return 0.0
     is_real = not np.iscomplexobj(table)
-    small, *ends = np.interp([_SMALL, 1, -1][: 2 + is_real], curve.levels(is_real), power(table))
+    small, *ends = np.interp([_SMALL, 1, -1] if is_real else [_SMALL, 1], curve_levels(is_real), power(table))
     return _db(small / (min(ends) + 1e-30))
 
 

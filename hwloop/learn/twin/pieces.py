@@ -8,13 +8,17 @@ from typing import Any
 import numpy as np
 
 from hwloop.arrays import Array
+from hwloop.bench.session import Rig
+from hwloop.capture.burst import Burst
+from hwloop.capture.reader import Point
 from hwloop.capture.rows import FULL_SCALE
 from hwloop.phy.identity import Stream
 from hwloop.phy.layout import frame_layout
 from hwloop.phy.resample import interpolator, resample
+from hwloop.phy.transmit import build_frames, clip_to_full_scale
 from hwloop.phy.waveform import Waveform
 
-MOST_SAMPLES = 2**18
+_MOST_SAMPLES = 2**18
 """In all. Some tens of weights then add less than 0.002 dB to the noise."""
 OCCUPIED = 0.9
 """Distortion fills more of the band than the signal does, so interpolation must keep this much of it."""
@@ -39,6 +43,31 @@ class Source:
     starts: Array
     cfo_hz: Array
     clock_ppm: Array
+
+    @classmethod
+    def of_point(cls, point: Point) -> "Source":
+        point.column("tx_labels")  # Says why, if the payload is unknown.
+        assert point.stream is not None
+        ok = np.flatnonzero(point.frame_ok)
+        found = (values[ok] for values in (point.frame_number, point.frame_start, point.cfo_hz, point.clock_ppm))
+
+        def sent(number: int) -> Array:
+            return point.tx_samples(np.array([number])).ravel()
+
+        return cls(point.table, point.waveform, point.stream, point.sample_rate_hz, point.rx_samples, sent, *found)
+
+    @classmethod
+    def of_burst(cls, rig: Rig, stream: Stream, burst: Burst, payload: Array | None) -> "Source":
+        bench, layout, frames = rig.bench, frame_layout(rig.bench.waveform), burst.frames[burst.frames.ok]
+        found = frames.number, frames.start, frames.cfo_hz, frames.clock_ppm
+
+        def sent(number: int) -> Array:
+            row = burst.numbers == number
+            samples: Array = build_frames(layout, stream, burst.numbers[row], None if payload is None else payload[row])
+            clip_to_full_scale(samples)
+            return samples.ravel()
+
+        return cls(bench.table(), bench.waveform, stream, rig.rx_rate_hz, burst.reception.samples, sent, *found)
 
     def setting(self, table: str, key: str, default: Any = None) -> Any:
         return self.table.get(table, {}).get(key, default)
@@ -70,20 +99,26 @@ class Piece:
     identity: tuple[int, int, int]
     waveform: Waveform
     level: float
+    """The rms that `sent` was meant to have."""
     preamble: int
     """How many samples at the start are the same in every frame of this waveform."""
     margin: int
     """How many samples at the start still hold echoes of what came before."""
 
+    def has_preamble_of(self, other: "Piece") -> bool:
+        return (self.preamble, self.waveform, self.level) == (other.preamble, other.waveform, other.level)
+
 
 def cut_pieces(sources: list[Source]) -> list[Piece]:
     """Evenly spread over each source. The sources take turns, the most strongly driven first."""
-    budget = MOST_SAMPLES // len(sources), max(1, _MOST_PIECES // len(sources))
-    cuts = sorted((_cut(source, sources[0], *budget) for source in sources), key=lambda pieces: -pieces[0].level)
+    samples, most = _MOST_SAMPLES // len(sources), max(1, _MOST_PIECES // len(sources))
+    cuts = [_cut(source, sources[0], samples, most) for source in sources]
+    cuts.sort(key=lambda pieces: -pieces[0].level)
     return [piece for turn in zip_longest(*cuts) for piece in turn if piece is not None]
 
 
 def _cut(source: Source, first: Source, samples: int, most: int) -> list[Piece]:
+    """At `most` pieces, of about that many `samples` in all."""
     waveform, layout = source.waveform, frame_layout(source.waveform)
     parts = -(-layout.length // _PIECE_SAMPLES)
     length, step = layout.length // parts, source.rate_hz / waveform.sample_rate_hz

@@ -9,25 +9,22 @@ from hwloop.arrays import Array, power
 
 FLOOR = 1e-8
 """An error this far below the signal is as good as none."""
-WORTHWHILE = 2e-3
-"""The least part of the error that a new part of a model must remove: 0.01 dB."""
-_HELD_OUT_EVERY = 4
 _INDEPENDENT = 1e-6
 """The part of a column's energy that must be new, or its weight would amplify rounding and noise."""
 
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """Both signals have an rms near 1, and are complex64 or both float32."""
+    """Both signals are 1-D with an rms near 1, and are complex64 or both float32."""
 
     sent: Array
     received: Array
-    fitted: Array
+    train: Array
     """The indices that weights are fitted to."""
-    held: Array
+    validation: Array
     """The indices on which the model's size is chosen."""
-    turn: Array | None = None
-    """The phasors by which `received` was turned to follow the carrier."""
+    derotation: Array | None = None
+    """The phasors by which `received` was multiplied to follow the carrier."""
     rotating: bool = False
     """Whether they turn enough to tell the receiver's image and DC from the transmitter's."""
 
@@ -35,101 +32,118 @@ class Samples:
     def is_real(self) -> bool:
         return not np.iscomplexobj(self.sent)
 
-    def errors(self, residual: Array) -> tuple[float, float]:
-        """The mean square on the fitted and on the held-out samples."""
-        squares = power(residual)
-        return float(squares[self.fitted].mean(dtype=float)) + FLOOR, float(
-            squares[self.held].mean(dtype=float)
-        ) + FLOOR
+    @property
+    def used(self) -> Array:
+        return np.union1d(self.train, self.validation)
+
+    def train_error(self, residual: Array) -> float:
+        return float(power(residual[self.train]).mean(dtype=float)) + FLOOR
+
+    def validation_error(self, residual: Array) -> float:
+        return float(power(residual[self.validation]).mean(dtype=float)) + FLOOR
+
+    def rx_mirror(self, values: Array) -> Array:
+        """The receiver's image of `values`, as it looks after derotation."""
+        return values.conj() if self.derotation is None else values.conj() * (self.derotation * self.derotation)
+
+    def rerotated(self, values: Array) -> Array:
+        """As the receiver saw them."""
+        return values if self.derotation is None else values * self.derotation.conj()
 
     def head(self, count: int) -> "Samples":
-        fitted, held = self.fitted[self.fitted < count], self.held[self.held < count]
-        if len(fitted) < count / 4 or len(held) < count / 16:
+        """The first `count` samples, or all if too few of those are usable."""
+        train, validation = self.train[self.train < count], self.validation[self.validation < count]
+        if len(train) < count / 4 or len(validation) < count / 16:
             return self
-        turn = None if self.turn is None else self.turn[:count]
-        return Samples(self.sent[:count], self.received[:count], fitted, held, turn, self.rotating)
+        derotation = None if self.derotation is None else self.derotation[:count]
+        return Samples(self.sent[:count], self.received[:count], train, validation, derotation, self.rotating)
 
     def pooled(self) -> "Samples":
-        """With the held-out samples fitted too, once they have done their job."""
-        return replace(self, fitted=np.union1d(self.fitted, self.held))
+        """With the validation samples fitted too, once they have done their job."""
+        return replace(self, train=self.used)
 
 
-def is_held_out(places: Array, length: int) -> Array:
-    """Whole runs, since neighbouring samples of an oversampled signal would give each other away."""
+def is_validation(indices: Array, length: int) -> Array:
+    """Every fourth run of samples: neighbours in an oversampled signal would give each other away."""
     run = min(256, max(1, length // 16))
-    held: Array = places // run % _HELD_OUT_EVERY == _HELD_OUT_EVERY - 2
-    return held
+    chosen: Array = indices // run % 4 == 2
+    return chosen
 
 
 def gram(rows: Array) -> Array:
-    """`conj(rows) @ rows.T` in double precision, at half the work of the plain product."""
-    routine = get_blas_funcs("herk" if np.iscomplexobj(rows) else "syrk", [rows])
-    total = sum(
-        routine(1.0, rows[:, first : first + 4096].T, trans=2 if np.iscomplexobj(rows) else 1).astype(
-            np.result_type(rows, float)
-        )
-        for first in range(0, rows.shape[1], 4096)
-    )
-    full: Array = total + np.triu(total, 1).conj().T
+    """`conj(rows) @ rows.T`, summed in double precision, at half the work of the plain product."""
+    is_complex = np.iscomplexobj(rows)
+    rank_update = get_blas_funcs("herk" if is_complex else "syrk", [rows])
+    upper = np.zeros((len(rows), len(rows)), np.result_type(rows, float))
+    for first in range(0, rows.shape[1], 4096):
+        upper += rank_update(1.0, rows[:, first : first + 4096].T, trans=2 if is_complex else 1)
+    full: Array = upper + np.triu(upper, 1).conj().T
     return full
 
 
+@dataclass(frozen=True)
 class Regression:
-    """A target as a sum of delayed signals, of which only those that help on held-out samples are kept."""
+    """One entry for each delayed signal that was kept."""
 
-    def __init__(self, samples: Samples, target: Array, signals: list[tuple[Array, Array]]) -> None:
-        """`signals` pairs each one with the delays at which it may be used."""
-        self.columns = [(index, int(delay)) for index, (_, delays) in enumerate(signals) for delay in delays]
-        reach = max(abs(delay) for _, delay in self.columns)
-        padded = [np.pad(signal, reach) for signal, _ in signals]
+    signals: Array
+    """Indices into the candidates."""
+    delays: Array
+    weights: Array
+    """Fitted to the training and the validation samples."""
+    error: float
+    """The mean square left on the validation samples, before the weights saw them."""
 
-        def moments(indices: Array) -> Array:
-            """In double precision: held-out errors come out of them as small differences."""
-            total = np.zeros((len(self.columns) + 1,) * 2, np.result_type(target, float))
-            for part in np.array_split(indices, -(-len(indices) // 2048)):
-                rows = np.empty((len(total), len(part)), total.dtype)
-                for row, (index, delay) in zip(rows, self.columns, strict=False):
-                    row[:] = padded[index][reach - delay :].take(part)
-                rows[-1] = target[part]
-                total += gram(rows)
-            return total
 
-        self._fitted, self._held = moments(samples.fitted), moments(samples.held)
-        self._counts = len(samples.fitted), len(samples.held)
-        self.chosen, self.error = self._choose()
-        """Indices into `columns`, and the mean square that they leave on the held-out samples."""
+def regress(samples: Samples, target: Array, candidates: list[tuple[Array, Array]]) -> Regression:
+    """`target` as a sum of delayed signals, of which only those that help on the validation samples are kept.
 
-    def _choose(self) -> tuple[Array, float]:
-        """Take the most useful column again and again (a pivoted Cholesky), and stop where held-out error is least."""
-        products, (count, held_count) = self._fitted, self._counts
-        energy = products.diagonal()[:-1].real
-        left, match = energy.copy(), products[:-1, -1].copy()
-        factor = np.zeros((min(len(energy), count // 8), len(energy)), products.dtype)
-        order: list[int] = []
-        shares = []
-        for step in range(len(factor)):
-            gains = np.where(left > _INDEPENDENT * energy, power(match) / np.maximum(left, 1e-30), 0)
-            if gains[best := int(gains.argmax())] <= FLOOR * count / 10:
-                break
-            root = left[best] ** 0.5
-            factor[step] = (products[best, :-1] - factor[:step, best].conj() @ factor[:step]) / root
-            shares.append(match[best] / root)
-            match, left = match - factor[step].conj() * shares[-1], left - power(factor[step])
-            order.append(best)
-        # Column k holds the weights of the model that has the first k columns.
-        weights = np.zeros((len(order), len(order) + 1), products.dtype)
-        if order:
-            weights[:, 1:] = solve_triangular(factor[: len(order), order], np.triu(np.tile(shares, (len(order), 1)).T))
-        held = self._held[order]
-        errors = self._held[-1, -1].real + np.vecdot(weights.T, (held[:, order] @ weights - 2 * held[:, -1:]).T).real
-        errors = np.maximum(errors, 0) / held_count + FLOOR
-        # A weight must earn its place, or luck on the held-out samples would let useless ones in.
-        size = int(np.argmin(errors * (1 + np.arange(len(errors)) * max(1 / held_count, 2e-5))))
-        return np.array(order[:size], int), float(errors[size])
+    `candidates` pairs each signal with the delays at which it may be used.
+    """
+    columns = np.array([(index, delay) for index, (_, delays) in enumerate(candidates) for delay in delays])
+    reach = np.abs(columns[:, 1]).max()
+    padded = [np.pad(signal, reach) for signal, _ in candidates]
+    shifted = [*(padded[index][reach - delay :] for index, delay in columns), target]
 
-    def weights(self) -> Array:
-        """Of the chosen columns, fitted to all the samples."""
-        products = (self._fitted + self._held)[self.chosen]
-        square = products[:, self.chosen]
-        weights: Array = np.linalg.solve(square + 1e-7 * np.diag(square.diagonal()), products[:, -1])
-        return weights
+    def products(indices: Array) -> Array:
+        """In double precision, since errors come out of them as small differences. The target is last."""
+        parts, kind = np.array_split(indices, -(-len(indices) // 2048)), np.result_type(target, float)
+        total: Array = sum(gram(np.array([signal.take(part) for signal in shifted], kind)) for part in parts)
+        return total
+
+    train, validation = products(samples.train), products(samples.validation)
+    order, nested = _greedy_fits(train, len(samples.train))
+    square, match, count = validation[np.ix_(order, order)], validation[order, -1:], len(samples.validation)
+    errors = validation[-1, -1].real + np.vecdot(nested.T, (square @ nested - 2 * match).T).real
+    errors = np.maximum(errors, 0) / count + FLOOR
+    # A weight must earn its place, or luck on the validation samples would let useless ones in.
+    size = int(np.argmin(errors * (1 + np.arange(len(errors)) * max(1 / count, 2e-5))))
+    chosen, pooled = order[:size], train + validation
+    square = pooled[np.ix_(chosen, chosen)]
+    weights = np.linalg.solve(square + 1e-7 * np.diag(square.diagonal()), pooled[chosen, -1])
+    return Regression(columns[chosen, 0], columns[chosen, 1], weights, float(errors[size]))
+
+
+def _greedy_fits(products: Array, count: int) -> tuple[Array, Array]:
+    """Orthogonal least squares, as a pivoted Cholesky: take the most useful column again and again.
+
+    Returns the columns in that order, and a matrix whose column k holds the weights of the fit to the first k.
+    """
+    energy = products.diagonal()[:-1].real
+    new_energy, match = energy.copy(), products[:-1, -1].copy()
+    factor = np.zeros((min(len(energy), count // 8), len(energy)), products.dtype)
+    order, shares = [], []
+    for step in range(len(factor)):
+        gains = np.where(new_energy > _INDEPENDENT * energy, power(match) / np.maximum(new_energy, 1e-30), 0)
+        best = int(gains.argmax())
+        if gains[best] <= FLOOR * count / 10:
+            break
+        root = new_energy[best] ** 0.5
+        factor[step] = (products[best, :-1] - factor[:step, best].conj() @ factor[:step]) / root
+        order.append(best)
+        shares.append(match[best] / root)
+        match -= factor[step].conj() * shares[-1]
+        new_energy -= power(factor[step])
+    nested = np.zeros((len(order), len(order) + 1), products.dtype)
+    if order:
+        nested[:, 1:] = solve_triangular(factor[: len(order), order], np.triu(np.tile(shares, (len(order), 1)).T))
+    return np.array(order, int), nested

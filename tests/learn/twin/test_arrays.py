@@ -176,8 +176,21 @@ def test_torch_gives_the_same_values_and_the_right_gradient(rng):
         (lambda x: (x, np.where(np.arange(len(x)) == 7, np.nan, x)), "not finite at sample 7"),
         (lambda x: (x, 0 * x), "no signal"),
         (lambda x: (x, x[::-1]), "does not follow"),
+        (lambda x: ([[1, 2], [3]], x), "rows differ in length"),
+        (lambda x: (x, x.astype(str)), "received must hold numbers, and holds text"),
+        (lambda x: (x, np.where(np.arange(len(x)) == 7, 1e200, x)), r"1e\+200 \(sample 7\)"),
+        (lambda x: (1e-200 * x, x), "sent peaks at"),
     ],
 )
 def test_bad_arrays_are_named(rng, spoil, message):
     with pytest.raises(InputError, match=message):
         fit_twin(*spoil(gaussian(rng, 1000)))
+
+
+@pytest.mark.parametrize(
+    ("sent", "message"), [([[1, 2], [3]], "rows differ"), ("abc", "text"), ([np.nan], "finite"), ([1e200], "Scale it")]
+)
+def test_bad_arrays_are_not_predicted(rng, sent, message):
+    recorded = gaussian(rng, 100)
+    with pytest.raises(InputError, match=message):
+        fit_twin(recorded, recorded).predict(sent)

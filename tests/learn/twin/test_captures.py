@@ -101,6 +101,7 @@ def test_a_radio_gives_back_its_settings_and_its_evm_for_other_waveforms(cli):
     assert (channel.tx_image_deg, channel.rx_image_deg, channel.cfo_hz) == pytest.approx((60, 60, 4800), abs=10)
     assert channel.linewidth_hz == pytest.approx(5, rel=0.25)
     assert (channel.ebn0_db, figures["snr_db"]) == pytest.approx((20, 23), abs=0.3)
+    assert 10 < figures["weights"] < 50
     assert report["simulated"]
     assert not report["warnings"]
     for other in ({"waveform.alpha": 0.8}, {"waveform.modulation": "16qam"}):
@@ -193,14 +194,15 @@ def test_a_capture_without_frames_is_refused(cli, rng):
 
 def test_one_noisy_frame_of_given_points_tells_the_two_images_apart(rng):
     settings = {"channel.tx_irr_db": 15, "channel.rx_irr_db": 18, "channel.amplifier.saturation_dbfs": -9.0}
-    payload = rng.standard_normal((1, 3072, 2), np.float32).view(np.complex64) / 2**0.5
+    found = []
     with hwloop.open_bench(hwloop.load_bench("sim-thz", settings)) as rig:
-        bursts = list(send_frames(rig, Stream(1), np.arange(1), payload))
-        twin, true = fit_bursts(rig, Stream(1), bursts, [payload]), SymbolLink(rig.link)
-    assert (twin.figures.tx_irr_db, twin.figures.rx_irr_db) == pytest.approx((15, 18), abs=1.2)
-    assert twin.figures.weights < 12
-    link = SymbolLink(twin.link)
-    assert link.sdnr_db() == pytest.approx(true.sdnr_db(), abs=0.3)
+        true_db = SymbolLink(rig.link).sdnr_db()
+        for stream in map(Stream, range(7)):
+            payload = rng.standard_normal((1, 3072, 2), np.float32).view(np.complex64) / 2**0.5
+            twin = fit_bursts(rig, stream, list(send_frames(rig, stream, np.arange(1), payload)), [payload])
+            link, figures = SymbolLink(twin.link), twin.figures
+            found.append((figures.tx_irr_db - 15, figures.rx_irr_db - 18, link.sdnr_db() - true_db, figures.weights))
+    assert (np.median(np.abs(found), axis=0) < (0.8, 0.8, 0.2, 12)).all()
     points = torch.tensor(payload, requires_grad=True)
     link(points, rng).abs().sum().backward()
     assert points.grad.isfinite().all()
