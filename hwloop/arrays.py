@@ -35,6 +35,12 @@ def power(values: Array) -> Array:
     return squared
 
 
+def peak_rail(samples: Array) -> float:
+    """The largest `|I|` or `|Q|` of complex64 `samples`: 0 if there are none, and NaN if any is."""
+    rails = np.ascontiguousarray(samples).view(np.float32)
+    return float(np.maximum(rails.max(initial=0), -rails.min(initial=0)))
+
+
 def decibels(ratio: ArrayLike) -> Any:
     """A power ratio in dB; zero gives -inf without a warning."""
     with np.errstate(divide="ignore", invalid="ignore"):

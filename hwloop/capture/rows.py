@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from hwloop.arrays import Array, one_blas_thread
+from hwloop.arrays import Array, one_blas_thread, peak_rail
 from hwloop.bench.config import MAX_BURST_SAMPLES, Bench
 from hwloop.capture.burst import frames_per_burst
 from hwloop.capture.schema import BURST, point_name
@@ -105,7 +105,7 @@ def burst_row(start: int, length: int, **fields: Any) -> Array:
 
 def clipped_samples(samples: Array) -> int:
     """Samples with I or Q at full scale. Values far beyond it are in other units, and count for nothing."""
-    rails = np.ascontiguousarray(samples).view(np.float32)
-    if not FULL_SCALE <= max(rails.max(initial=0), -rails.min(initial=0)) <= 1:
+    if not FULL_SCALE <= peak_rail(samples) <= 1:
         return 0
+    rails = np.ascontiguousarray(samples).view(np.float32)
     return int(np.count_nonzero((np.abs(rails) >= FULL_SCALE).view(np.uint16)))

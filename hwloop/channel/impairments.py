@@ -188,7 +188,7 @@ def _gaussian(shape: tuple[int, ...], variance: float, rng: np.random.Generator)
     """
     count = math.prod(shape)
     pairs = np.empty((-(-count // 2), 2), np.float32)
-    for part in cache_slices(len(pairs)):
+    for part in cache_slices(len(pairs), 4):
         size = len(pairs[part])
         radius = np.sqrt(np.float32(-2 * variance) * np.log((1 - rng.random(size)).astype(np.float32)))
         angle = np.float32(2 * np.pi) * rng.random(size, np.float32)

@@ -43,7 +43,9 @@ class Link:
             clean = 0 * clean
         elif offsets:
             clean = self._drift(clean, rng)
-        return self.detect(clean + deviation * self.noise(clean, rng))
+        received = deviation * self.noise(clean, rng)
+        received += clean
+        return self.detect(received)
 
     def propagate(self, sent: Signal) -> Signal:
         """The transmitter and the medium, without noise."""

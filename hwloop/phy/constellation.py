@@ -44,6 +44,11 @@ def bits_per_symbol(points: Array) -> int:
     return len(points).bit_length() - 1
 
 
+def spacing(points: Array) -> float:
+    """The typical distance from a point to its nearest neighbour."""
+    return float(np.median(np.partition(np.abs(points - points[:, None]), 1, axis=1)[:, 1]))
+
+
 def is_square_qam(points: Array) -> bool:
     """Whether `points` is QPSK or QAM as `qam` gives it, so that I and Q can be decided apart."""
     bits = bits_per_symbol(points)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hwloop.arrays import Array, cache_slices, one_blas_thread, phasor
+from hwloop.arrays import Array, cache_slices, one_blas_thread, peak_rail, phasor
 from hwloop.errors import InputError
 from hwloop.phy.identity import Stream
 from hwloop.phy.layout import Layout
@@ -16,7 +16,8 @@ def build_frames(layout: Layout, stream: Stream, numbers: Array, payload: Array 
     require_sendable(layout)
     waveform, modem = layout.waveform, layout.modem
     _, known = layout.known_values(stream, numbers)
-    labels = layout.labels(stream, numbers)
+    if payload is None:
+        payload = layout.constellation.take(layout.labels(stream, numbers))
     frames = np.empty((len(numbers), layout.length), np.complex64)
     if waveform.is_real:
         # The IF restarts with each frame, so a frame's samples depend on its identity alone.
@@ -24,10 +25,7 @@ def build_frames(layout: Layout, stream: Stream, numbers: Array, payload: Array 
     with one_blas_thread():
         for part in cache_slices(len(numbers), layout.length):
             grid = np.empty((len(known[part]), len(layout.row_times), modem.carriers), np.complex64)
-            grid[:, layout.known_rows] = known[part]
-            grid[:, layout.payload_rows] = (
-                layout.constellation.take(labels[part], mode="wrap") if payload is None else payload[part]
-            )
+            grid[:, layout.known_rows], grid[:, layout.payload_rows] = known[part], payload[part]
             baseband = modem.modulate(grid, waveform.rms, frames[part])
             if waveform.is_real:
                 baseband *= carrier
@@ -45,8 +43,10 @@ def require_sendable(layout: Layout) -> None:
 
 def clip_to_full_scale(samples: Array) -> int:
     """Limit I and Q of contiguous complex64 `samples` to +-1 in place, as a DAC does. Returns the samples clipped."""
-    rails = samples.reshape(-1).view(np.float32)
-    clipped = int(np.count_nonzero((np.abs(rails) > 1).view(np.uint16)))
-    if clipped:
-        np.clip(rails, -1, 1, out=rails)
+    flat, clipped = samples.reshape(-1), 0
+    for part in cache_slices(len(flat)):
+        if peak_rail(flat[part]) > 1:
+            rails = flat[part].view(np.float32)
+            clipped += int(np.count_nonzero((np.abs(rails) > 1).view(np.uint16)))
+            np.clip(rails, -1, 1, out=rails)
     return clipped

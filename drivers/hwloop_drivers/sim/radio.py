@@ -10,6 +10,7 @@ from hwloop.bench.config import MAX_BURST_SAMPLES, Bench
 from hwloop.bench.devices import BurstKey, Context, DeviceConfig, RadioConfig, ReadBack, Reception
 from hwloop.channel.config import Channel
 from hwloop.channel.link import Link
+from hwloop.jit import kernel
 from hwloop.section import Section
 
 _GAIN_STEP_DB, _GAIN_RANGE_DB = 0.5, (-30.0, 60.0)
@@ -72,9 +73,8 @@ class SimRadio:
         if (tone := self._context.shared.get("sim.tone")) and bench.drive is not None:
             frequency, level = tone[0] / bench.waveform.sample_rate_hz, tone[1] / bench.drive.vpp
             sent += level * phasor(frequency * np.arange(len(sent))).real
-        received = self.link(sent, rng, connected=not config.faults.dead)
-        received *= np.float32(10 ** (_coerce_gain(config.rx_gain_db) / 20))
-        _convert(received := np.ascontiguousarray(received), config.adc_bits)
+        received = np.ascontiguousarray(self.link(sent, rng, connected=not config.faults.dead))
+        _convert(received, config.adc_bits, gain=10 ** (_coerce_gain(config.rx_gain_db) / 20))
 
         if overflow:
             first = int(rng.integers(len(received)))
@@ -97,9 +97,12 @@ def _coerce_gain(gain_db: float) -> float:
     return round(min(max(gain_db, _GAIN_RANGE_DB[0]), _GAIN_RANGE_DB[1]) / _GAIN_STEP_DB) * _GAIN_STEP_DB
 
 
-def _convert(samples: Array, bits: int) -> None:
-    """Clip and round each rail in place, as a two's-complement converter does."""
-    rails, scale = samples.view(np.float32), np.float32(2 ** (bits - 1))
-    rails *= scale
-    np.clip(np.rint(rails, out=rails), -scale, scale - 1, out=rails)
-    rails *= 1 / scale
+def _convert(samples: Array, bits: int, gain: float = 1.0) -> None:
+    """Amplify, clip and round each rail in place, as a two's-complement converter does."""
+    _quantise(samples.view(np.float32), np.float32(gain), np.float32(2 ** (bits - 1)))
+
+
+@kernel
+def _quantise(rails: Array, gain: np.float32, steps: np.float32) -> None:
+    for index in range(len(rails)):
+        rails[index] = min(max(np.rint(rails[index] * gain * steps), -steps), steps - np.float32(1)) / steps

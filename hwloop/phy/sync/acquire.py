@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
 
-from hwloop.arrays import Array, power
+from hwloop.arrays import Array, cache_slices, power
 from hwloop.jit import kernel
 from hwloop.phy.layout import Layout
 from hwloop.phy.sync.frontend import Block
@@ -18,7 +19,6 @@ _REPETITION = 10
 _STRENGTH = 7
 _OFFSETS_TRIED = 3
 _BLIND_OFFSETS = 2
-_BATCH_SAMPLES = 2**18
 
 
 @dataclass(frozen=True)
@@ -52,11 +52,8 @@ def acquire(block: Block, layout: Layout) -> Preambles:
     places = first + peaks * hop * cell
     inside = (places >= block.begin - period) & (places < block.end)
     places, fractions = places[inside], angle[peaks[inside]] / (2 * np.pi * period)
-    step = max(1, _BATCH_SAMPLES // (layout.repeats * period))
-    found = [
-        _confirm(block.samples, layout, places[index : index + step], fractions[index : index + step])
-        for index in range(0, max(1, len(places)), step)
-    ]
+    parts = cache_slices(max(1, len(places)), layout.repeats * period)
+    found = [_confirm(block.samples, layout, places[part], fractions[part]) for part in parts]
     start, cfo, strength = (np.concatenate(column) for column in zip(*found, strict=True))
     order = np.argsort(start, kind="stable")
     return Preambles(start[order], cfo[order], strength[order], repeating > 0.7 * len(metric))
@@ -80,8 +77,9 @@ def _confirm(samples: Array, layout: Layout, places: Array, fractions: Array) ->
     else:
         # No checksum will catch a wrong offset, so only the likely ones are tried.
         shifts = np.tile(np.arange(-_BLIND_OFFSETS, _BLIND_OFFSETS + 1), (len(places), 1))
-    shifted = spectrum[each[:, None, None], (np.arange(period) + shifts[..., None]) % period]
-    profiles = power(fft.ifft(shifted * template.conj()))
+    shifted = sliding_window_view(np.tile(spectrum, 2), period, axis=1)[each[:, None], shifts % period]
+    shifted *= template.conj()
+    profiles = power(fft.ifft(shifted, overwrite_x=True))
     compact = profiles.max(axis=2) if layout.header_rows else _most_within(profiles, layout.modem.prefix)
     best = compact.argmax(axis=1)
     profile, shift = profiles[each, best], shifts[each, best]
@@ -92,7 +90,7 @@ def _confirm(samples: Array, layout: Layout, places: Array, fractions: Array) ->
     # The delay is known only modulo the period: take the run of periods that match best.
     nearest = places + (profile.argmax(axis=1) + period // 2) % period - period // 2
     periods = Mixer(dc, cfo, places).cut(samples, nearest[:, None] + period * np.arange(-1, repeats + 1), period)
-    matches = np.lib.stride_tricks.sliding_window_view(np.abs(periods @ layout.period.conj()), repeats, axis=1)
+    matches = sliding_window_view(np.abs(periods @ layout.period.conj()), repeats, axis=1)
     run = matches.sum(axis=2).argmax(axis=1)
     start = nearest + (run - 1) * period - layout.period_start
 

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.linalg import eigh_tridiagonal
 
 from hwloop.arrays import Array, phasor
+from hwloop.jit import kernel
 from hwloop.phy.modem import Modem
 
 TINY = float(np.finfo(np.float32).tiny)
@@ -25,9 +26,8 @@ class GainFit:
     """
 
     def __init__(self, modem: Modem, received: Array, known: Array, noise: Array | None = None) -> None:
-        self._modem, self._known, self._conjugate = modem, known, known.conj()
-        self._matched = (self._conjugate * received).sum(axis=1)
-        self._energy = (self._conjugate * known).real.sum(axis=1)
+        self._modem, self._known = modem, np.ascontiguousarray(known)
+        self._matched, self._energy = _match(self._known, received), _match(self._known, self._known).real
         self._even = modem.alpha == 1 and bool(np.ptp(self._energy) < 1e-4 * self._energy.max())
         self._noise = noise
         self._settled = 1e-4 * np.vecdot(received, received).real.sum(axis=1) if noise is None else 0.1 * noise
@@ -70,7 +70,7 @@ class GainFit:
         """The matrix of the normal equations, applied to `gains`."""
         if self._modem.alpha == 1:
             return np.asarray(self._energy * gains)
-        return np.asarray((self._conjugate * self._modem.correlate(self._known * gains[:, None])).sum(axis=1))
+        return _match(self._known, self._modem.correlate(self._known * gains[:, None]))
 
     def _solve(self, matched: Array, basis: Array, centre: Array) -> tuple[Array, Array]:
         """Conjugate gradients in a basis moved to the delay `centre`: the gains, and the energy that they explain.
@@ -78,18 +78,18 @@ class GainFit:
         OFDM needs one round. For SEFDM a few rounds cost far less than forming the matrix.
         """
         shift = phasor(-self._modem.frequencies * centre[:, None])
-        direction = gradient = _times_real(matched * shift.conj(), basis)
+        direction = gradient = _times(matched * shift.conj(), basis)
         size = np.vecdot(gradient, gradient).real + TINY
         gains, explained = np.zeros_like(matched), np.zeros(len(matched))
         for _ in range(_ROUNDS):
-            move = _times_real(direction, basis.T) * shift
+            move = _times(direction, basis.T) * shift
             response = self._normal(move)
             length = (size / np.maximum(np.vecdot(move, response).real, 1e-3 * size))[:, None]
             gains += length * move
             explained += length[:, 0] * size
             if self._even:
                 break
-            gradient = gradient - length * _times_real(response * shift.conj(), basis)
+            gradient = gradient - length * _times(response * shift.conj(), basis)
             previous, size = size, np.vecdot(gradient, gradient).real + TINY
             if (length[:, 0] * size <= self._settled).all():
                 break
@@ -97,29 +97,43 @@ class GainFit:
         return gains, explained
 
 
-def _times_real(values: Array, matrix: Array) -> Array:
-    """`values @ matrix` for a real matrix, at half the cost of a complex product. A square one is the identity."""
-    if matrix.shape[0] == matrix.shape[1]:
-        return values
-    product = np.empty((len(values), matrix.shape[1]), np.complex64)
-    product.real, product.imag = np.split(np.concatenate([values.real, values.imag]) @ matrix, 2)
-    return product
+def _match(known: Array, received: Array) -> Array:
+    """The sum over rows of `conj(known) * received`, `(frames, carriers)`. One frame of `known` may serve for all."""
+    if received.shape[2] == 1:  # The kernel vectorises across carriers.
+        return np.asarray(np.vecdot(known, received, axis=1))
+    sums = np.zeros((len(received), received.shape[2]), np.complex64)
+    _add_products(known, np.ascontiguousarray(received), sums)
+    return sums
+
+
+@kernel
+def _add_products(known: Array, received: Array, sums: Array) -> None:
+    for frame in range(received.shape[0]):
+        source = min(frame, len(known) - 1)
+        for row in range(received.shape[1]):
+            for carrier in range(received.shape[2]):
+                sums[frame, carrier] += np.conj(known[source, row, carrier]) * received[frame, row, carrier]
+
+
+def _times(values: Array, basis: Array) -> Array:
+    """`values @ basis`, where a square basis is the identity."""
+    return values if basis.shape[0] == basis.shape[1] else values @ basis
 
 
 @lru_cache(maxsize=64)
 def _basis(modem: Modem, span: float) -> Array:
-    """Orthonormal columns that hold, to about -60 dB, any gains whose delays lie within `span` / 2 of zero."""
+    """Real, orthonormal columns that hold, to about -60 dB, any gains whose delays lie within `span` / 2 of zero."""
     carriers = modem.carriers
     width = min(span * np.ptp(modem.frequencies) / max(carriers - 1, 1), 1) if carriers > 1 else 1
     count = int(np.ceil(width * carriers + 2.2 * np.log1p(width * carriers) + 2))
     if count >= carriers:
-        return np.eye(carriers, dtype=np.float32)
+        return np.eye(carriers, dtype=np.complex64)
     index = np.arange(carriers)
     diagonal = ((carriers - 1) / 2 - index) ** 2 * np.cos(np.pi * width)
     _, vectors = eigh_tridiagonal(
         diagonal, index[1:] * (carriers - index[1:]) / 2, select="i", select_range=(carriers - count, carriers - 1)
     )
-    return vectors.astype(np.float32)
+    return vectors.astype(np.complex64)
 
 
 def delay_profile(modem: Modem, gains: Array) -> tuple[Array, Array]:

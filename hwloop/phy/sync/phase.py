@@ -7,6 +7,7 @@ import numpy as np
 from hwloop.arrays import Array, phasor
 from hwloop.jit import kernel
 from hwloop.phy import detectors
+from hwloop.phy.constellation import spacing
 from hwloop.phy.layout import Layout
 
 _ROUNDS = 6
@@ -54,7 +55,7 @@ class PhaseTrack:
         after = np.searchsorted(self._known, self._payload)
         depth = np.minimum(self._payload - self._known[after - 1], self._known[after] - self._payload)
         deviation = np.sqrt(self._rate * np.diff(self._times[self._known]).max() / 4)
-        if 4 * deviation > _spacing(points) / (2 * np.abs(points).max()):
+        if 4 * deviation > spacing(points) / (2 * np.abs(points).max()):
             for level in range(1, depth.max() + 1):
                 self._measure(groups[depth == level], received, gains, noise)
         for _ in range(_ROUNDS):
@@ -80,14 +81,9 @@ class PhaseTrack:
         _solve_chain(1 / (self._rate * np.diff(self._times)), self._weights, self._measured, self._walk)
 
 
-def _spacing(points: Array) -> float:
-    """The typical distance from a point to its nearest neighbour."""
-    return float(np.median(np.partition(np.abs(points - points[:, None]), 1, axis=1)[:, 1]))
-
-
 def _decision_slope(points: Array, snr: Array) -> Array:
     """The part of a small phase error that shows against hard decisions; wrong ones hide the rest."""
-    margin = np.maximum(_spacing(points) * np.sqrt(snr / 2), 1)
+    margin = np.maximum(spacing(points) * np.sqrt(snr / 2), 1)
     slope: Array = np.maximum(1 - 4 * margin * np.exp(-(margin**2) / 2) / np.sqrt(2 * np.pi), 0.2)
     return slope
 

@@ -23,10 +23,11 @@ class Dropouts:
         for chunk in chunks:
             first = -count % self._stride
             zero = np.concatenate([recent, chunk[first :: self._stride] == 0])
-            if zero[_PROBES:].any():
-                runs = np.lib.stride_tricks.sliding_window_view(zero, _PROBES + 1)
-                begun = np.flatnonzero(~runs[:, 0] & runs[:, 1:].all(axis=1))
-                self._starts = np.append(self._starts, count + first + (begun + 1 - _PROBES) * self._stride)
+            edges = np.flatnonzero(np.diff(zero, prepend=False, append=False))
+            begun, ended = edges[0::2], edges[1::2]
+            # A run that fills `recent` from its start was noted with the last chunk.
+            begun = begun[(begun > 0) & (ended - begun >= _PROBES)]
+            self._starts = np.append(self._starts, count + first + (begun - _PROBES) * self._stride)
             count, recent = count + len(chunk), zero[-_PROBES:]
             yield chunk
 
@@ -47,10 +48,8 @@ def without_tone(samples: Array) -> Array | None:
     if spectrum[np.arange(peak - 4, peak + 5) % len(spectrum)].sum() <= 0.1 * spectrum.sum():
         return None
     times = np.arange(len(samples))
-    tone, starts = (
-        phasor(peak / len(spectrum) * times),
-        np.linspace(0, len(samples), max(4, len(samples) // _TONE_PIECE), False, dtype=int),
-    )
+    tone = phasor(peak / len(spectrum) * times)
+    starts = np.linspace(0, len(samples), max(4, len(samples) // _TONE_PIECE), endpoint=False, dtype=int)
     counts = np.diff(starts, append=len(samples))
     # Following its amplitude piece by piece also takes up the error in its frequency.
     levels, centres = np.add.reduceat(varying * tone.conj(), starts) / counts, starts + counts / 2

@@ -1,5 +1,7 @@
 """Following a batch of frames from their preambles to their payload."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from hwloop.arrays import Array, cache_slices, phasor, power
@@ -17,6 +19,20 @@ from hwloop.phy.windows import Mixer
 
 _FIRST_HORIZON = 4800
 """Cells over which 100 ppm of clock offset stays within what one measurement of delay can see."""
+
+
+class Tracked(NamedTuple):
+    """The first axis of every array is the frame."""
+
+    symbols: Array
+    """The payload's matched-filter outputs."""
+    pilots: Array
+    """The same for the known rows."""
+    channel: Array
+    noise_variance: Array
+    starts: Array
+    """On the strongest path, in samples of the block."""
+    intact: Array
 
 
 class Tracker:
@@ -71,7 +87,7 @@ class Tracker:
                 comparison, _ = self._compare(self._demodulate_known(groups * layout.group_rows))
                 self._follow_dc(comparison)
                 self._follow_carrier(comparison)
-                if np.quantile(self._follow_clock(comparison), 0.9) < 0.1 * cell:
+                if np.mean(self._follow_clock(comparison) < 0.1 * cell) > 0.9:
                     break
         if undo_rx_imbalance:
             self._undo_rx_imbalance()
@@ -83,8 +99,8 @@ class Tracker:
         can_resample = self.modem.alpha / cell < 0.85
         self._stretched = can_resample and error > 0.01 * np.median(comparison.phase_variances[:, 0]) * 128
 
-    def finish(self) -> tuple[Array, Array, Array, Array, Array, Array]:
-        """The payload's and the known rows' outputs, the gains, the noise, the start, and whether a frame is whole."""
+    def finish(self) -> Tracked:
+        """Follow the phase through each whole frame, fit its channel, and demodulate its payload."""
         layout, modem = self.layout, self.modem
         received = self._demodulate_known(len(layout.known_rows))
         comparison, rough = self._compare(received)
@@ -109,7 +125,7 @@ class Tracker:
                 track.follow_decisions(symbols, gains, noise)
             symbols *= track.undo(layout.payload_rows)
         starts = self._times(np.arange(1))[:, 0] - layout.row_times[0] + strongest_delay(modem, gains)
-        return symbols, received, gains[:, layout.payload_carriers], noise, starts, intact
+        return Tracked(symbols, received, gains[:, layout.payload_carriers], noise, starts, intact)
 
     def _times(self, rows: Array) -> Array:
         """Where the windows of those rows open. With a prefix, the one at mid-frame is on a whole sample."""
@@ -175,7 +191,10 @@ class Tracker:
         if turns < 0.1 or turns * len(self.origin) < 1:
             return
         if image := Moments(self.samples, self.mixer.reference, self.layout.length).image():
-            self.samples = self.samples - np.complex64(image) * self.samples.conj()
+            balanced = self.samples.conj()
+            balanced *= np.complex64(-image)
+            balanced += self.samples
+            self.samples = balanced
             self.mixer = Mixer(self.mixer.dc - image * self.mixer.dc.conj(), self.mixer.cfo, self.mixer.reference)
             self._follow_dc(self._compare(self._demodulate_known(len(self.layout.known_rows)))[0])
 
