@@ -47,10 +47,8 @@ def capture(
             raise InputError(f"run.{flag} is given to both --{flag} and --sweep. Choose one.")
     if resume and out is None:
         raise InputError("--resume needs --out, to know which capture to finish.")
-    chosen, out = (
-        chosen_bench(bench, settings, frames=frames, seed=seed),
-        out or default_capture_path(bench or "sim-vlc"),
-    )
+    chosen = chosen_bench(bench, settings, frames=frames, seed=seed)
+    out = out or default_capture_path(bench or "sim-vlc")
     with showing_failures(as_json), progress_bar("frames saved") as progress:
         summary = run_capture(chosen, out, sweep=axes, resume=resume, force=force, progress=progress)
     print_summary(summary, as_json)

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -44,8 +45,6 @@ def progress_bar(unit: str) -> Iterator["Progress"]:
 
 
 def _progress_lines(unit: str) -> "Progress":
-    import time
-
     shown_at, shown = time.monotonic(), 0
 
     def report(done: int, total: int) -> None:
