@@ -64,12 +64,16 @@ def send_frames(rig: Rig, stream: Stream, numbers: Array, payload: Array | None 
         reception, bias = rig.exchange(samples, BurstKey(stream.seed, stream.point, int(numbers[0]), attempt))
         receiver = Receiver(layout, stream, rig.rx_rate_hz, bench.sync)
         again = bool(reception.faults) and attempt < bench.run.retries
-        frames = once_each(receiver.receive_all([] if again else [reception.samples]), numbers)
-        if reception.faults:
-            frames = replace(frames, ok=np.zeros_like(frames.ok))
+        frames = Frames.none(layout) if again else frames_in_burst(receiver, reception, numbers)
         yield Burst(numbers, started, clipped, reception, bias, frames, receiver.evidence)
         if not again:
             return
+
+
+def frames_in_burst(receiver: Receiver, reception: Reception, numbers: Array) -> Frames:
+    """Those of the frames `numbers` that arrived, once each. After a fault, none is `ok`."""
+    frames = once_each(receiver.receive_all([reception.samples]), numbers)
+    return replace(frames, ok=np.zeros_like(frames.ok)) if reception.faults else frames
 
 
 def once_each(frames: Frames, numbers: Array) -> Frames:

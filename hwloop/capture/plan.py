@@ -92,14 +92,11 @@ class Plan:
 
     def describe(self) -> str:
         points = f"{len(self.steps) - 1:,} points and the first again, " if len(self.steps) > 1 else ""
-        seconds = max(1, round(self.seconds))
-        time = (
-            f"{seconds} s"
-            if seconds < 120
-            else f"{seconds / 60:.0f} min"
-            if seconds < 7200
-            else f"{seconds / 3600:.1f} h"
-        )
-        return (
-            f"Seed {self.bench.run.seed}: {points}{self.frames:,} frames, about {self.bytes / 1e6:,.1f} MB and {time}."
-        )
+        cost = f"{self.bytes / 1e6:,.1f} MB and {_duration(self.seconds)}"
+        return f"Seed {self.bench.run.seed}: {points}{self.frames:,} frames, about {cost}."
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{max(1, seconds):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

@@ -3,8 +3,7 @@
 import json
 import os
 import tomllib
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -15,6 +14,7 @@ import numpy as np
 from hwloop.arrays import Array
 from hwloop.bench.keys import flatten
 from hwloop.bench.problems import validated
+from hwloop.capture.column import Column, reporting_damage
 from hwloop.capture.journal import JournalledFile
 from hwloop.capture.schema import FORMAT, FORMAT_VERSION, REPEAT, CapturePaths, point_name, text_checksum
 from hwloop.errors import InputError
@@ -23,72 +23,9 @@ from hwloop.phy.layout import Layout, frame_layout
 from hwloop.phy.transmit import build_frames, clip_to_full_scale
 from hwloop.phy.waveform import Waveform
 
-_BATCH_BYTES = 2**22
-
 
 class NothingSaved(InputError):
     """A run ended, or is still, before its first commit."""
-
-
-@contextmanager
-def _reporting_damage(path: Path, part: str) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, KeyError, RuntimeError, UnicodeError) as error:
-        raise InputError(f"{path} is corrupt in {part}: {error}. Restore it from a copy.") from None
-
-
-class Column(np.lib.mixins.NDArrayOperatorsMixin):
-    """A dataset that acts as an array, and reads only the rows asked for. The capture must still be open."""
-
-    def __init__(self, dataset: Any, path: Path) -> None:
-        self.dataset, self._path, self._name = dataset, path, dataset.name
-        self.shape: tuple[int, ...] = dataset.shape
-        self.dtype: np.dtype[Any] = dataset.dtype
-        self.ndim, self.size = len(self.shape), int(dataset.size)
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def __getitem__(self, index: Any) -> Any:
-        first, *rest = index if isinstance(index, tuple) and index else (index,)
-        if isinstance(first, slice) and (first.step or 1) > 0:
-            return self._read(first)[:, *rest]
-        if isinstance(first, int | np.integer):
-            row = range(len(self))[first]
-            return self._read(slice(row, row + 1))[0, *rest]
-        if isinstance(first, list | np.ndarray) and np.ndim(first) == 1 and len(rows := np.arange(len(self))[first]):
-            return self._read(slice(rows.min(), rows.max() + 1))[rows - rows.min(), *rest]
-        return self._read(slice(None))[index]
-
-    def _read(self, rows: slice) -> Array:
-        if not self.dataset:
-            raise InputError(f"{self._path} is closed. Read its arrays inside the `with` block, as `rx_symbols[:]`.")
-        with _reporting_damage(self._path, self._name):
-            values: Array = self.dataset[rows]
-        return values
-
-    def batches(self) -> Iterator[Array]:
-        """All the rows, a few megabytes at a time."""
-        step = max(1, _BATCH_BYTES * len(self) // max(1, self.size * self.dtype.itemsize))
-        return (self._read(slice(first, first + step)) for first in range(0, len(self), step))
-
-    def __iter__(self) -> Iterator[Any]:
-        return (row for batch in self.batches() for row in batch)
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.asarray(self[:], dtype)
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        return getattr(ufunc, method)(*(item[:] if isinstance(item, Column) else item for item in inputs), **options)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(np.ndarray, name):
-            raise AttributeError(name)
-        return getattr(self[:], name)
-
-    def __repr__(self) -> str:
-        return f"<{self._name}: {self.dtype} {self.shape}>"
 
 
 class Point:
@@ -112,7 +49,7 @@ class Point:
 
     def __init__(self, file: Any, path: Path, index: int, name: str | None = None) -> None:
         self._file, self._path, self.index, self.name = file, path, index, name or point_name(index)
-        with _reporting_damage(path, self.name):
+        with reporting_damage(path, self.name):
             group = file[self.name]
             self.attributes: dict[str, Any] = {name: _native(value) for name, value in group.attrs.items()}
             _check_text(self.attributes)
@@ -127,7 +64,7 @@ class Point:
             raise InputError(f"Point {self.index} of {self._path} has no {name}: {reason}.")
         if not self._file:
             raise InputError(f"{self._path} is closed. Read its arrays inside the `with` block.")
-        with _reporting_damage(self._path, name):
+        with reporting_damage(self._path, name):
             return Column(self._file[f"{self.name}/{name}"], self._path)
 
     def __getattr__(self, name: str) -> Any:
@@ -171,15 +108,24 @@ class Point:
         """With a frame's number, the identity of its payload. None for other equipment's frames."""
         return Stream(self.attributes["seed"], self.attributes["point"]) if "seed" in self.attributes else None
 
+    def given_labels(self, frame_numbers: Array) -> Array | None:
+        """Those frames' labels if the payload was the caller's own, and None if their identities give it."""
+        if not self.attributes.get("given_payload"):
+            return None
+        stored = self.frame_number
+        if len(missing := np.setdiff1d(frame_numbers, stored)):
+            raise InputError(f"Frame {missing[0]} is not in {self._path}, so its coded payload is unknown.")
+        order = np.argsort(stored)
+        labels: Array = self.column("tx_labels")[order[np.searchsorted(stored, frame_numbers, sorter=order)]]
+        return labels
+
     def tx_samples(self, frame_numbers: Array) -> Array:
         """The samples `(frames, samples)` that the DAC was given for those frames, at the waveform's rate."""
         if (stream := self.stream) is None:
             raise InputError(f"What was sent in {self._path} is unknown.")
-        numbers, payload = np.atleast_1d(frame_numbers), None
-        if self.attributes.get("given_payload"):
-            row_of = {number: row for row, number in enumerate(self.frame_number.tolist())}
-            payload = self.constellation.take(self.column("tx_labels")[[row_of[n] for n in numbers.tolist()]])
-        frames = build_frames(self.layout, stream, numbers, payload)
+        numbers = np.atleast_1d(frame_numbers)
+        labels = self.given_labels(numbers)
+        frames = build_frames(self.layout, stream, numbers, None if labels is None else self.constellation.take(labels))
         clip_to_full_scale(frames)
         return frames
 
@@ -192,7 +138,7 @@ class Capture:
         self.path = paths.partial if paths.partial.exists() and not Path(path).exists() else Path(path)
         with ExitStack() as stack:
             file = self._file = self._open(paths, stack)
-            with _reporting_damage(self.path, "its header"):
+            with reporting_damage(self.path, "its header"):
                 self.attributes: dict[str, Any] = {name: _native(value) for name, value in file.attrs.items()}
                 self._check_format()
                 _check_text(self.attributes)

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from hwloop.bench.config import DEFAULT_FRAMES, ROLES, Bench
-from hwloop.bench.keys import flatten
+from hwloop.bench.changes import describe_changes, lasting_settings
+from hwloop.bench.config import DEFAULT_FRAMES, Bench
 from hwloop.bench.loading import with_seed
-from hwloop.bench.problems import show
 from hwloop.capture.plan import Plan
 from hwloop.capture.reader import Capture, Point
 from hwloop.capture.recorder import Position
@@ -32,26 +31,15 @@ def plan_resumption(capture: Capture, bench: Bench) -> tuple[Plan, dict[str, Pos
 
 
 def _require_same(capture: Capture, stored: Mapping[str, Any], bench: Bench) -> None:
-    before, now = flatten(stored), flatten(tomllib.loads(bench.to_toml()))
-    before["the order of the sweep"], now["the order of the sweep"] = list(stored.get("sweep", {})), list(bench.sweep)
-    for settings in (before, now):
-        settings.setdefault("run.frames", DEFAULT_FRAMES)
-    devices = {role: config for role in ROLES if (config := getattr(bench, role)) is not None}
-    addresses = {f"{role}.{key}" for role, config in devices.items() for key in config.address_keys}
-    changes = [
-        f"{key} was {_shown(before, key)} and is now {_shown(now, key)}"
-        for key in dict.fromkeys([*before, *now])
-        if before.get(key) != now.get(key) and not key.startswith("notes.") and key not in addresses
-    ]
-    if changes:
+    def settings(table: Mapping[str, Any]) -> dict[str, Any]:
+        order = {"the order of the sweep": list(table.get("sweep", {}))}
+        return {"run.frames": DEFAULT_FRAMES} | lasting_settings(bench, table) | order
+
+    if changes := describe_changes(settings(stored), settings(tomllib.loads(bench.to_toml()))):
         raise InputError(
-            f"{capture.path} was begun with other settings: {'; '.join(changes[:5])}. "
+            f"{capture.path} was begun with other settings: {changes}. "
             "Resume with the same ones, or record to another file."
         )
-
-
-def _shown(settings: Mapping[str, Any], key: str) -> str:
-    return "not set" if settings.get(key) is None else show(settings[key])
 
 
 def _position(point: Point) -> Position | None:

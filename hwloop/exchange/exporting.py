@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from hwloop.arrays import Array
-from hwloop.capture.reader import Capture, Column, Point, open_capture
+from hwloop.capture.column import Column
+from hwloop.capture.reader import Capture, Point, open_capture
 from hwloop.capture.selection import PointChoice, select_points
 from hwloop.capture.summary import summarise_point
 from hwloop.errors import InputError
