@@ -11,15 +11,14 @@ from typing import Any
 
 import numpy as np
 
+from hwloop.capture.baselines import CLASSICAL, WIDELY_LINEAR, baselines, classical_receiver, shows_image
 from hwloop.capture.batches import Receiver
-from hwloop.capture.scoring import Score, Tally, classical_receiver, score, tally
+from hwloop.capture.scoring import Score, Tally, score, tally
 from hwloop.capture.selection import PointChoice
 from hwloop.capture.splits import FrameSet, Paths, Source, waveform_differences
 from hwloop.errors import InputError, RunError
 from hwloop.executor import Executor
 from hwloop.modelfile import ModelFile, read_model
-from hwloop.phy import detectors
-from hwloop.phy.constellation import is_square_qam
 from hwloop.phy.layout import frame_layout
 from hwloop.results import Progress, Result
 
@@ -45,23 +44,20 @@ class _Candidate:
     model: ModelFile | None = None
     module: Any = None
 
-    def require_suitable(self, source: Source) -> None:
+    def receiver(self, source: Source) -> Receiver:
+        """Raises `InputError` if it does not suit the source."""
+        layout = frame_layout(source.waveform)
         if self.model is None:
-            detectors.require_suitable(self.name, frame_layout(source.waveform))
-        elif self.model.kind == "mapper" or self.model.waveform is None:
-            self.receiver(source)
-        elif differences := waveform_differences(self.model.waveform, source.waveform):
+            return classical_receiver(self.name, layout)
+        trained_for = None if self.model.kind == "mapper" else self.model.waveform
+        if trained_for is not None and (differences := waveform_differences(trained_for, source.waveform)):
             raise InputError(
                 f"{self.name} was trained for another waveform than point {source.point} of {source.name}: the "
                 f"model's {differences}. Train one for this waveform, or choose with --points or --where."
             )
-
-    def receiver(self, source: Source) -> Receiver:
-        if self.model is None:
-            return classical_receiver(self.name)
         from hwloop.learn.models import model_receiver
 
-        return model_receiver(self.model, frame_layout(source.waveform), self.name, self.module)
+        return model_receiver(self.model, layout, self.name, self.module)
 
 
 def evaluate(
@@ -74,17 +70,22 @@ def evaluate(
     progress: Progress | None = None,
     keep_symbols: int = 0,
 ) -> Evaluation:
-    """Score `receivers` on each chosen point: by default, `linear` and the best classical one for the waveforms.
+    """Score `receivers` on each chosen point: by default, `linear` and the classical ones that do better there.
 
     A frame whose payload any of the models has seen is left out for all. Each score keeps `keep_symbols` soft symbols.
     """
-    found = FrameSet.of(paths, points, where, pool=True).sources
-    choices = [receivers] if isinstance(receivers, str | PathLike) else list(receivers or _defaults(found))
+    frames = FrameSet.of(paths, points, where, pool=True)
+    choices = [receivers] if isinstance(receivers, str | PathLike) else list(receivers or []) or baselines(frames)
     candidates = [_candidate(choice) for choice in choices]
-    for source in {source.waveform: source for source in reversed(found)}.values():
-        for candidate in candidates:
-            candidate.require_suitable(source)
-    sources = _held_out(found, [candidate.model for candidate in candidates if candidate.model is not None])
+    for source in {source.waveform: source for source in reversed(frames.sources)}.values():
+        for candidate in candidates:  # Refuse now, not after some points are scored.
+            candidate.receiver(source)
+    models = [candidate.model for candidate in candidates if candidate.model is not None]
+    sources = _held_out(frames.sources, models)
+    if models and all(candidate.name != WIDELY_LINEAR for candidate in candidates) and shows_image(frames):
+        log.info(
+            f"The pilots show I/Q imbalance. For the strongest baseline, add --receiver {WIDELY_LINEAR}."
+        )
 
     pieces = [(index, piece) for index, source in enumerate(sources) for piece in _pieces(source)]
     step = -(-len(pieces) // _MOST_TASKS)
@@ -95,28 +96,21 @@ def evaluate(
         by_source[index].append(tallies)
 
     results = []
-    for whole, source, parts in zip(found, sources, by_source, strict=True):
+    for whole, source, parts in zip(frames.sources, sources, by_source, strict=True):
         for place, candidate in enumerate(candidates):
             sums = Tally.joined([tallies[place] for tallies in parts], keep_symbols) if parts else None
             results.append(score(source, candidate.name, sums, len(whole.rows) - len(source.rows)))
     return Evaluation(results)
 
 
-def _defaults(sources: Iterable[Source]) -> list[str]:
-    layouts = [frame_layout(waveform) for waveform in {source.waveform for source in sources}]
-    useful = any(detectors.best_receiver(layout) == "tree" for layout in layouts)
-    possible = all(is_square_qam(layout.constellation) for layout in layouts)
-    return ["linear", "tree"] if useful and possible else ["linear"]
-
-
 def _candidate(choice: Choice) -> _Candidate:
     path, module = choice if isinstance(choice, tuple) else (choice, None)
-    if isinstance(path, str) and path.strip().lower() in detectors.CLASSICAL:
+    if isinstance(path, str) and path.strip().lower() in CLASSICAL:
         return _Candidate(path.strip().lower())
     if not Path(path).is_file():
-        nearest = get_close_matches(str(path).lower(), detectors.CLASSICAL, 1)
+        nearest = get_close_matches(str(path).lower(), CLASSICAL, 1)
         raise InputError(
-            f"--receiver {path}: must be {', '.join(detectors.CLASSICAL)} or a file that `hwloop train` wrote, and "
+            f"--receiver {path}: must be {', '.join(CLASSICAL)} or a file that `hwloop train` wrote, and "
             "there is no such file." + "".join(f" Did you mean {name}?" for name in nearest)
         )
     return _Candidate(str(path), read_model(Path(path)), module)

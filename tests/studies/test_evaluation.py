@@ -84,6 +84,41 @@ def test_points_are_scored_in_order_and_other_waveforms_refused(cli, folder):
     assert "not an hwloop model" in cli(f"{line} --receiver {folder / 'train.h5'}", status=2).stderr
 
 
+@pytest.mark.parametrize(
+    ("waveform", "ebn0_db"),
+    [
+        ({"waveform.modulation": "16qam"}, 9.0),
+        ({"waveform.modulation": "16qam", "waveform.kind": "single-carrier"}, 9.0),
+        ({"waveform.alpha": 0.7}, 6.0),
+    ],
+)
+def test_widely_linear_undoes_a_receivers_image_and_is_listed_only_if_there_is_one(tmp_path, waveform, ebn0_db):
+    """The receiver's mixer acts on signal and noise alike, so the balanced link's BER is within reach."""
+    settings = waveform | {"channel.ebn0_db": ebn0_db, "channel.phase_deg": 50.0}
+    balanced = hwloop.evaluate(links.simulate(tmp_path / "link.h5", 30, 1, settings)).results
+    path = links.simulate(tmp_path / "link.h5", 30, 1, settings | {"channel.rx_irr_db": 12.0})
+    *unaware, widely = hwloop.evaluate(path).results
+    assert [score.receiver for score in (*balanced, widely)] == [*(s.receiver for s in unaware), "widely-linear"]
+    assert widely.ber < 1.3 * balanced[-1].ber < unaware[-1].ber / 3
+    assert widely.bmi == pytest.approx(balanced[-1].bmi, abs=0.02)
+
+
+def test_widely_linear_cancels_a_transmitters_image_behind_multipath_in_sefdm(tmp_path):
+    def link(samples):
+        return np.convolve(samples + 0.2j * samples.conj(), [1, 0, 0, 0.4j])
+
+    path = links.record(tmp_path / "link.h5", 20, 1, {"waveform.alpha": 0.8, "waveform.modulation": "16qam"}, link, 28)
+    tree, widely = hwloop.evaluate(path, ["tree", "widely-linear"]).results
+    assert tree.ber > 0.01
+    assert widely.ber < tree.ber / 100
+
+
+def test_on_a_real_signal_widely_linear_is_the_best_classical_receiver(tmp_path):
+    path = links.simulate(tmp_path / "led.h5", 3, 1, {"waveform.alpha": 0.8}, "sim-vlc")
+    tree, widely = hwloop.evaluate(path, ["tree", "widely-linear"]).results
+    assert (widely.evm_db, widely.bmi) == (tree.evm_db, tree.bmi)
+
+
 def test_lost_frames_are_counted(tmp_path):
     settings = {"radio.faults.overflow": 0.4, "run.retries": 0, "run.frames_per_burst": 2}
     path = links.simulate(tmp_path / "lossy.h5", 30, 1, settings)
