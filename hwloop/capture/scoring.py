@@ -2,17 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import special
 
 from hwloop.arrays import Array, decibels, one_blas_thread, power
-from hwloop.capture.batches import FrameBatch, Receiver, frame_batches
+from hwloop.capture.batches import Receiver, frame_batches
 from hwloop.capture.reader import Point
 from hwloop.capture.splits import Source
-from hwloop.phy import detectors
 from hwloop.phy.constellation import to_bits
 from hwloop.phy.demap import bit_information
 from hwloop.phy.detectors.detection import Detection
@@ -84,14 +82,6 @@ class Tally:
             sum(part.information for part in parts),
             np.concatenate([part.symbols for part in parts])[:keep],
         )
-
-
-def classical_receiver(name: str) -> Receiver:
-    return partial(_classical, name)
-
-
-def _classical(name: str, batch: FrameBatch) -> Detection:
-    return detectors.detect(name, batch.layout, batch.rx_symbols, batch.channel, batch.noise_variance)
 
 
 def tally(point: Point, rows: Array, receivers: Sequence[Receiver], keep: int = 0) -> list[Tally]:

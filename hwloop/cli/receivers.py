@@ -35,7 +35,9 @@ def train_receiver(
     each_point: Annotated[bool, typer.Option("--each-point", help="Train one model for each chosen point.")] = False,
     epochs: Annotated[int | None, typer.Option("--epochs", help="At most this many.")] = None,
     device: Annotated[str, typer.Option("--device", metavar="auto|cpu|cuda", help="CUDA if there is one.")] = "auto",
-    resume: Annotated[bool, typer.Option("--resume", help="Continue an interrupted run.")] = False,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Continue an interrupted run, or one that --epochs ended.")
+    ] = False,
     jobs: Jobs = 1,
     scheduler: Scheduler = None,
     force: Force = False,
@@ -77,7 +79,9 @@ def evaluate(
     receivers: Annotated[
         list[str] | None,
         typer.Option(
-            "--receiver", metavar="linear|id|tree|MODEL", help="Repeatable; else linear and the best classical one."
+            "--receiver",
+            metavar="linear|id|tree|widely-linear|MODEL",
+            help="Repeatable; else linear and the classical ones that do better on the link.",
         ),
     ] = None,
     points: Points = None,
@@ -101,8 +105,8 @@ def evaluate(
 
 
 def _print_training(training: "Training") -> None:
-    kept = f", kept epoch {training.best_epoch} of {training.epochs}" if training.best_epoch is not None else ""
-    typer.echo(f"{training.path}: {training.model}, from {training.symbols:,} symbols{kept}")
+    kept = f"kept epoch {training.best_epoch} of {training.epochs}"
+    typer.echo(f"{training.path}: {training.model}, from {training.symbols:,} symbols, {kept}")
     if training.results:
         typer.echo("On the test frames, which training did not see:")
         _print_scores(training.results)

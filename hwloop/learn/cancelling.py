@@ -10,7 +10,7 @@ from hwloop.arrays import Array, power
 from hwloop.capture.batches import FrameBatch
 from hwloop.learn.explaining import Explanation
 from hwloop.phy import detectors
-from hwloop.phy.constellation import is_square_qam
+from hwloop.phy.constellation import is_square_qam, spacing
 from hwloop.phy.detectors.detection import Detection
 from hwloop.phy.layout import Layout
 from hwloop.phy.modem import Modem, Multicarrier
@@ -38,8 +38,7 @@ def cancel(model: nn.Module, trained_rms: float, batch: FrameBatch) -> Detection
     layout, shape = batch.layout, batch.rx_symbols.shape
     first = detectors.decide(layout, batch.rx_symbols, batch.channel, batch.noise_variance)
     link, rows = Explanation(model, trained_rms, batch, first), np.arange(shape[0] * shape[1])
-    distances = np.abs(layout.constellation - layout.constellation[:, None])
-    tolerable = np.median(np.sort(distances)[:, 1]) ** 2 / 2 / _TRUSTED**2
+    tolerable = spacing(layout.constellation) ** 2 / 2 / _TRUSTED**2
     for turn in range(_FRAME_ROUNDS):
         if turn:
             link.refit(np.minimum(link.known_error, _variance(link, link.residual())) < tolerable)

@@ -10,6 +10,7 @@ from hwloop.learn.pulses import PulseModel, Pulses
 from hwloop.phy.layout import Layout
 from hwloop.phy.modem import SingleCarrier
 from hwloop.phy.sync.gains import TINY, GainFit
+from hwloop.phy.widely_linear import mirrored
 
 _EXPECTED = np.array([0, 0, 0, 1, 0], np.complex64)
 """The weights of: gain, its drift, the delay's drift, the network's output, and the receiver's I/Q image."""
@@ -61,7 +62,7 @@ class Explanation:
         """First weights, which owe nothing to decisions. Wrong ones absorb distortion, and would hide it."""
         distortion = self._rows.known_distortion(self._model, self._points.take(self.labels))
         linear = self._modem.correlate(self._rows.known * self.channel[:, None])
-        terms = np.stack([linear, distortion, mirror(linear + distortion)], axis=1)
+        terms = np.stack([linear, distortion, mirrored(linear + distortion)], axis=1)
         left = received - linear - distortion
         changes = self._least_squares(terms, left)
         self._weights[:, [0, 3, 4]] += changes
@@ -103,14 +104,14 @@ class Explanation:
         gain, drift, slip, strength, image = self._weights[frames].T[..., None]
         gains = self.channel[frames] * (1 + gain + self._times[symbols, None] * (drift + slip * self._tilt))
         linear = self._modem.correlate(sent * gains)
-        return np.asarray(self._received[rows] - linear - strength * distortion - image * mirror(linear + distortion))
+        return np.asarray(self._received[rows] - linear - strength * distortion - image * mirrored(linear + distortion))
 
     def refit(self, trusted: Array) -> None:
         """Least squares for the weights and then the channel of the frames whose decisions are `trusted`."""
         sent, times = self._points.take(self.labels).reshape(self.shape), self._times[:, None]
         distortion = self._distortion.reshape(self.shape)
         linear, tilted = (self._modem.correlate(sent * (self.channel * tilt)[:, None]) for tilt in (1, self._tilt))
-        terms = np.stack([linear, linear * times, tilted * times, distortion, mirror(linear + distortion)], axis=1)
+        terms = np.stack([linear, linear * times, tilted * times, distortion, mirrored(linear + distortion)], axis=1)
         self._weights += trusted[:, None] * self._least_squares(terms, self.residual())
         if self.shape[1] >= len(self.layout.known_rows):
             left = self.residual().reshape(self.shape)
@@ -123,8 +124,3 @@ class Explanation:
         sent, received = self._points.take(self.labels).reshape(self.shape), self._received.reshape(self.shape)
         gains, _ = GainFit(self._modem, received, sent, self.noise).best(self.channel)
         return float(power(received - self._modem.correlate(sent * gains[:, None])).sum())
-
-
-def mirror(outputs: Array) -> Array:
-    """The matched filter's outputs for the conjugate of a signal, given those for the signal."""
-    return outputs[..., ::-1].conj()

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from hwloop.arrays import Array
 from hwloop.errors import RunError
 from hwloop.learn.devices import seeded
+from hwloop.learn.nadam import Nadam
 
 Batch = tuple[Tensor, ...]
 """The network's inputs, then the target."""
@@ -30,6 +31,8 @@ class Schedule:
     epochs: int
     margin: float = 1e-4
     """The relative fall that counts as one."""
+    start_counts: bool = False
+    """Whether the untrained weights, as epoch 0, are among those of which the best is kept."""
 
     def next_rate(self, losses: list[float]) -> float | None:
         """After those validation losses; None when it is time to stop."""
@@ -49,6 +52,7 @@ class Lesson(Protocol):
 
     schedule: Schedule
     symbols: int
+    """That the weights are fitted to."""
 
     @property
     def network(self) -> nn.Module: ...
@@ -87,7 +91,7 @@ def _array(tensor: Tensor) -> Array:
 
 def _tensor(array: Array, like: Tensor) -> Tensor:
     tensor = torch.tensor(array)
-    return torch.view_as_complex(tensor) if like.is_complex() and tensor.ndim else tensor
+    return torch.view_as_complex(tensor) if like.is_complex() else tensor
 
 
 class Fit:
@@ -96,58 +100,70 @@ class Fit:
     def __init__(self, lesson: Lesson, loss: nn.Module, seed: int, device: torch.device) -> None:
         self._lesson, self._loss, self._seed, self._device = lesson, loss, seed, device
         self._network = lesson.network.to(device)
-        self._parameters = list(self._network.parameters())
-        self._optimiser = torch.optim.NAdam(self._parameters, lesson.schedule.rate, foreach=True)
-        self.best = weights_of(self._network)
+        self._network.zero_grad()
+        self._optimiser = Nadam(self._network.parameters())
+        self._start_loss = self._mean_loss(lesson.validation()) if lesson.schedule.start_counts else np.inf
+        self._best = weights_of(self._network)
         names = "epoch", "train_loss", "validation_loss", "learning_rate"
         self.history: dict[str, list[Any]] = {name: [] for name in names}
 
-    def run(self, after_epoch: Callable[[], None]) -> None:
-        """Train to the end of the schedule, and leave the network on the CPU with its best weights."""
-        losses = self.history["validation_loss"]
-        while (rate := self._lesson.schedule.next_rate(losses)) is not None:
-            self._optimiser.param_groups[0]["lr"] = rate
-            rng = np.random.default_rng([self._seed, len(losses)])
-            with seeded(int(rng.integers(2**63)), self._device):
-                trained = self._mean_loss(self._lesson.training(rng), learn=True)
-                validated = self._mean_loss(self._lesson.validation(), learn=False)
-            if not np.isfinite(trained + validated):
-                raise RunError(
-                    f"The loss is not finite in epoch {len(losses) + 1}. Check the network and the captures."
-                )
-            if validated < min(losses, default=np.inf):
-                self.best = weights_of(self._network)
-            for curve, value in zip(self.history.values(), (len(losses) + 1, trained, validated, rate), strict=True):
-                curve.append(value)
-            after_epoch()
-        load_weights(self._network.cpu(), self.best)
+    @property
+    def epochs(self) -> int:
+        return len(self.history["epoch"])
 
-    def _mean_loss(self, batches: Iterable[Batch], learn: bool) -> float:
-        self._network.train(learn)
+    @property
+    def best_epoch(self) -> int:
+        return int(np.argmin([self._start_loss, *self.history["validation_loss"]]))
+
+    @property
+    def next_rate(self) -> float | None:
+        """None when the schedule is over."""
+        return self._lesson.schedule.next_rate(self.history["validation_loss"])
+
+    def run(self, after_epoch: Callable[[], None]) -> dict[str, Array]:
+        """Train to the end of the schedule, and leave the network on the CPU with its best weights.
+
+        Returns the arrays of the model's file.
+        """
+        while (rate := self.next_rate) is not None:
+            rng, epoch = np.random.default_rng([self._seed, self.epochs]), self.epochs + 1
+            with seeded(int(rng.integers(2**63)), self._device):
+                trained = self._mean_loss(self._lesson.training(rng), rate)
+                validated = self._mean_loss(self._lesson.validation())
+            if not np.isfinite(trained + validated):
+                raise RunError(f"The loss is not finite in epoch {epoch}. Check the network and the captures.")
+            for curve, value in zip(self.history.values(), (epoch, trained, validated, rate), strict=True):
+                curve.append(value)
+            if self.best_epoch == epoch:
+                self._best = weights_of(self._network)
+            after_epoch()
+        load_weights(self._network.cpu(), self._best)
+        return prefixed("network", self._best) | self._lesson.finish()
+
+    def _mean_loss(self, batches: Iterable[Batch], rate: float | None = None) -> float:
+        """Given a `rate`, the network learns from each batch."""
+        self._network.train(rate is not None)
         total, count = torch.zeros((), dtype=torch.float64, device=self._device), 0
-        with torch.set_grad_enabled(learn):
+        with torch.set_grad_enabled(rate is not None):
             for batch in batches:
                 *inputs, target = (tensor.to(self._device) for tensor in batch)
                 loss = self._loss(self._network(*inputs), target)
-                if learn:
-                    self._optimiser.zero_grad()
+                if rate is not None:
                     loss.backward()
-                    self._optimiser.step()
+                    self._optimiser.step(rate)
                 total, count = total + loss.detach() * len(target), count + len(target)
         return float(total) / count
 
     def state(self) -> dict[str, Array]:
         """With `history`, all that `restore` needs."""
-        arrays = prefixed("best", self.best) | prefixed("latest", weights_of(self._network))
-        for index, moments in self._optimiser.state_dict()["state"].items():
-            arrays |= prefixed(f"optimiser.{index}", {name: _array(tensor) for name, tensor in moments.items()})
-        return arrays
+        moments = {name: _array(tensor) for name, tensor in self._optimiser.state.items()}
+        latest = weights_of(self._network)
+        return prefixed("network", self._best) | prefixed("latest", latest) | prefixed("optimiser", moments)
 
     def restore(self, arrays: Mapping[str, Array], history: Mapping[str, list[Any]]) -> None:
-        self.best, self.history = under("best", arrays), {name: list(history[name]) for name in self.history}
-        load_weights(self._network, under("latest", arrays))
-        state = self._optimiser.state_dict()
-        for index, parameter in enumerate(self._parameters):
-            if moments := under(f"optimiser.{index}", arrays):
-                state["state"][index] = {name: _tensor(array, parameter) for name, array in moments.items()}
-        self._optimiser.load_state_dict(state)
+        """From `state`, or from what `run` returned: then it goes on from the best weights, with no momentum."""
+        self._best, self.history = under("network", arrays), {name: list(history[name]) for name in self.history}
+        load_weights(self._network, under("latest", arrays) or self._best)
+        for name, array in under("optimiser", arrays).items():
+            tensor = self._optimiser.state[name]
+            tensor.copy_(_tensor(array, tensor))

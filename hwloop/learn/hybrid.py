@@ -11,12 +11,13 @@ from hwloop.arrays import Array, decibels, power
 from hwloop.capture.batches import FrameBatch
 from hwloop.capture.splits import FrameSet
 from hwloop.learn.cancelling import cancel, classical
-from hwloop.learn.explaining import Explanation, known_values, link_inputs, link_model, mirror
+from hwloop.learn.explaining import Explanation, known_values, link_inputs, link_model
 from hwloop.learn.fitting import Batch, Schedule
 from hwloop.learn.pulses import Pulses
 from hwloop.phy.detectors.detection import Detection
 from hwloop.phy.layout import frame_layout
 from hwloop.phy.sync.gains import TINY
+from hwloop.phy.widely_linear import mirrored
 
 log = logging.getLogger("hwloop")
 
@@ -41,9 +42,9 @@ class _Examples:
             scale = np.sqrt(power(batch.channel).mean(axis=1, keepdims=True) + TINY)
             channel, received = batch.channel / scale, batch.rx_symbols / scale[:, None]
             linear = layout.modem.correlate(layout.constellation.take(labels) * channel[:, None])
-            image, left = (values.reshape(len(labels), -1) for values in (mirror(linear), received - linear))
+            image, left = (values.reshape(len(labels), -1) for values in (mirrored(linear), received - linear))
             weight = np.vecdot(image, left) / (np.vecdot(image, image) + TINY)
-            parts.append((channel, known_values(batch), received - weight[:, None, None] * mirror(received), labels))
+            parts.append((channel, known_values(batch), received - weight[:, None, None] * mirrored(received), labels))
         self._channel, known, *payload = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
         self._received, self._labels = (array.reshape(-1, layout.modem.carriers) for array in payload)
         self._rows = link_inputs(layout, trained_rms, self._channel, known)

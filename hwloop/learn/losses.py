@@ -1,4 +1,6 @@
-"""Losses on multicarrier symbols: complex `(..., N)`, or real `(..., 2N)` with I then Q."""
+"""Losses on multicarrier symbols (complex `(..., N)`, or real `(..., 2N)` with I then Q), and on bits."""
+
+import math
 
 import torch
 from torch import Tensor, nn
@@ -49,4 +51,11 @@ class MSELoss(nn.Module):
         return _error_and_target(prediction, target)[0].square().mean()
 
 
-LOSSES = {"evm": EVMLoss, "mse": MSELoss}
+class CrossEntropyLoss(nn.Module):
+    """Of LLRs `(symbols, m)` against the bits sent, in bits per symbol. The BMI is m less this."""
+
+    def forward(self, llrs: Tensor, bits: Tensor) -> Tensor:
+        return nn.functional.binary_cross_entropy_with_logits(llrs, bits.float()) * (bits.shape[1] / math.log(2))
+
+
+LOSSES = {"evm": EVMLoss, "mse": MSELoss, "cross-entropy": CrossEntropyLoss}

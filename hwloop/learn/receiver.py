@@ -2,29 +2,28 @@
 
 import hashlib
 import logging
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from torch import nn
 
 from hwloop.arrays import one_blas_thread
-from hwloop.capture.scoring import Score, classical_receiver, score, tally
+from hwloop.capture.baselines import baselines, classical_receiver
+from hwloop.capture.scoring import Score, score, tally
 from hwloop.capture.selection import PointChoice
 from hwloop.capture.splits import FrameSet, Paths
 from hwloop.errors import InputError
-from hwloop.files import require_new
+from hwloop.learn.checkpoint import Checkpoint
+from hwloop.learn.demapping import DemapperLesson
 from hwloop.learn.devices import choose_device, one_thread, seeded
 from hwloop.learn.direct import DirectLesson
-from hwloop.learn.fitting import Fit, Lesson, prefixed
+from hwloop.learn.fitting import Fit, Lesson
 from hwloop.learn.hybrid import HybridLesson
 from hwloop.learn.losses import LOSSES
-from hwloop.learn.models import CHECKPOINT, OWN_MODULE, PAPER_NETWORKS, model_receiver
-from hwloop.modelfile import ModelFile, read_model, write_model
-from hwloop.phy import detectors
+from hwloop.learn.models import OWN_MODULE, PAPER_NETWORKS, model_receiver
+from hwloop.modelfile import ModelFile
 from hwloop.phy.identity import MAX_SEED
 from hwloop.results import Progress, Result
 
@@ -33,8 +32,8 @@ log = logging.getLogger("hwloop")
 MODELS = ("hybrid", *PAPER_NETWORKS, "demapper")
 MAX_EPOCHS = 100_000
 _TEST_VALUES = 2**21
-_CHECKPOINT_SHARE = 0.05
-"""Of the time: where epochs are very short, not every one is saved."""
+_LASTING = {"model": "--model", "class": "the module", "loss": "--loss", "seed": "--seed", "frames": "the frames' hash"}
+"""The settings that a resumed run must share, with their names in an error."""
 
 
 @dataclass
@@ -45,8 +44,8 @@ class Training(Result):
     simulated: bool
     symbols: int
     """That the weights were fitted to."""
-    epochs: int | None
-    best_epoch: int | None
+    epochs: int
+    best_epoch: int
     """0 if no epoch of a demapper beat the classical receiver that it starts as."""
     history: dict[str, list[float | None]]
     results: list[Score]
@@ -70,54 +69,37 @@ def train_receiver(
 ) -> Training:
     """Train on the captures' training frames, write the best model to `out`, and score it on their test frames.
 
-    `model` is one of `MODELS`: by default `hybrid`. It may be your own module, from
-    `(batch, 2N)` to `(batch, 2N)` with I then Q, or on complex `(batch, N)` if its weights are complex. That is trained
-    in place, as `mlp` is. `resume` starts, continues from `out`.partial, or finds nothing left to do.
+    `model` is one of `MODELS`, by default `hybrid`, or your own module: from `(batch, 2N)` to `(batch, 2N)` with I then
+    Q, or on complex `(batch, N)` if its weights are complex. That is trained in place, as `mlp` is.
+
+    `resume` starts, continues from `out`.partial, or goes on from a finished `out` if `epochs` now allows more.
     """
     frames = paths if isinstance(paths, FrameSet) else FrameSet.of(paths, points, where)
-    kind, config = _settings(frames, model, loss, seed, epochs)
-    train, validation, test = training_splits(frames)
-    seen = FrameSet(train.sources + validation.sources).identities
-    out, where_to = Path(out), choose_device(device)
+    config, place = _settings(frames, model, loss, seed, epochs), choose_device(device)
     module = model if isinstance(model, nn.Module) else None
-    if any(out.resolve() == source.path for source in frames.sources):
+    train, validation, test = training_splits(frames)
+    if any(Path(out).resolve() == source.path for source in frames.sources):
         raise InputError(f"--out {out} is the capture itself. Choose another name.")
+    checkpoint = Checkpoint(out, resume=resume, force=force)
+    if checkpoint.earlier is not None:
+        checkpoint.require_same(_lasting(checkpoint.earlier.config), _lasting(config))
 
-    checkpoint = Path(f"{out}.partial")
-    if resume and out.exists() and not (checkpoint.exists() or force):
-        trained = _same_run(out, config)
-        log.info(f"{out} is already trained.")
-    else:
-        require_new(out, force or resume)
-        if checkpoint.exists() and not (resume or force):
-            raise InputError(
-                f"{checkpoint} is an interrupted run. Continue it with --resume, or start again with --force."
-            )
-        blank = ModelFile(kind, {}, config, frames.waveform, seen)
-        with one_thread(), one_blas_thread():
-            if kind == "demapper":
-                from hwloop.learn.mapper import train_demapper
-
-                found = train_demapper(train, validation, seed=seed, epochs=epochs, device=device, progress=progress)
-                trained = replace(found, config=found.config | config, waveform=blank.waveform, seen=seen)
-            else:
-                with seeded(seed, where_to):
-                    lesson = _lesson(kind, module, train, validation)
-                lesson.schedule = replace(lesson.schedule, epochs=epochs or lesson.schedule.epochs)
-                fit = Fit(lesson, LOSSES[config["loss"]](), seed, where_to)
-                trained = _run(fit, lesson, blank, checkpoint, resume, progress)
-        write_model(trained, out, force or resume)
-        checkpoint.unlink(missing_ok=True)
-
-    losses = np.array(trained.history.get("validation_loss", []), float)
+    seen = FrameSet(train.sources + validation.sources).identities
+    with one_thread(), one_blas_thread():
+        with seeded(seed, place):
+            lesson = _lesson(config["model"], module, train, validation)
+        lesson.schedule = replace(lesson.schedule, epochs=epochs or lesson.schedule.epochs)
+        fit = Fit(lesson, LOSSES[config["loss"]](), seed, place)
+        blank = ModelFile(config["model"], {}, config | {"symbols": lesson.symbols}, frames.waveform, seen)
+        trained = _run(fit, blank, checkpoint, lesson.schedule.epochs, progress)
     return Training(
         path=str(out),
-        model=kind,
+        model=trained.kind,
         seed=seed,
         simulated=any(source.simulated for source in frames.sources),
-        symbols=trained.config.get("symbols", train.symbols),
-        epochs=len(losses) or None,
-        best_epoch=trained.config.get("best_epoch", int(np.nanargmin(losses)) + 1 if len(losses) else None),
+        symbols=lesson.symbols,
+        epochs=fit.epochs,
+        best_epoch=fit.best_epoch,
         history=trained.history,
         results=_compare(trained, str(out), module, test),
     )
@@ -125,21 +107,27 @@ def train_receiver(
 
 def _settings(
     frames: FrameSet, model: str | nn.Module | None, loss: str, seed: int, epochs: int | None
-) -> tuple[str, dict[str, Any]]:
+) -> dict[str, Any]:
     if isinstance(model, nn.Module):
         kind, own = OWN_MODULE, {"class": type(model).__qualname__}
+        if not any(parameter.requires_grad for parameter in model.parameters()):
+            raise InputError(f"The module {own['class']} has no weights to train.")
     else:
         kind, own = (model or "hybrid").lower(), {}
         if kind not in MODELS:
             raise InputError(f"--model {model}: must be one of {', '.join(MODELS)}.")
-    if loss.lower() not in LOSSES:
-        raise InputError(f"--loss {loss}: must be {' or '.join(LOSSES)}.")
+    if loss.lower() not in ("evm", "mse"):
+        raise InputError(f"--loss {loss}: must be evm or mse.")
     if not 0 <= seed <= MAX_SEED:
         raise InputError(f"--seed {seed}: must be from 0 to {MAX_SEED}.")
     if epochs is not None and not 1 <= epochs <= MAX_EPOCHS:
         raise InputError(f"--epochs {epochs}: must be from 1 to {MAX_EPOCHS}.")
     loss = "cross-entropy" if kind == "demapper" else loss.lower()
-    return kind, {"model": kind, "loss": loss, "seed": seed, "frames": _fingerprint(frames)} | own
+    return {"model": kind, "loss": loss, "seed": seed, "frames": _fingerprint(frames)} | own
+
+
+def _lasting(config: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: config.get(key) for key, name in _LASTING.items()}
 
 
 def _fingerprint(frames: FrameSet) -> str:
@@ -170,58 +158,45 @@ def training_splits(frames: FrameSet) -> tuple[FrameSet, FrameSet, FrameSet]:
 def _lesson(kind: str, module: nn.Module | None, train: FrameSet, validation: FrameSet) -> Lesson:
     if kind == "hybrid":
         return HybridLesson(train, validation)
+    if kind == "demapper":
+        return DemapperLesson(train, validation)
     return DirectLesson(PAPER_NETWORKS[kind](train.waveform.carriers) if module is None else module, train, validation)
 
 
-def _same_run(path: Path, config: dict[str, Any]) -> ModelFile:
-    stored = read_model(path)
-    for key, value in config.items():
-        if (was := stored.config.get(key)) != value:
-            change = "other frames" if key == "frames" else f"{key} {was}, not {value}"
-            raise InputError(f"{path} was trained with {change}, so it cannot be resumed. Start again with --force.")
-    return stored
-
-
-def _run(
-    fit: Fit, lesson: Lesson, blank: ModelFile, checkpoint: Path, resume: bool, progress: Progress | None
-) -> ModelFile:
-    if resume and checkpoint.exists():
-        stored = _same_run(checkpoint, blank.config)
-        fit.restore(stored.tensors, stored.history)
-        log.info(f"Resuming after epoch {len(fit.history['epoch'])}.")
-    due = 0.0
+def _run(fit: Fit, blank: ModelFile, checkpoint: Checkpoint, most_epochs: int, progress: Progress | None) -> ModelFile:
+    if (earlier := checkpoint.earlier) is not None:
+        fit.restore(earlier.tensors, earlier.history)
+        if checkpoint.is_finished and fit.next_rate is None:
+            reason = "--epochs allows no more" if fit.epochs >= most_epochs else "its validation loss has stalled"
+            log.info(f"{checkpoint.out} is already trained, for {fit.epochs} epochs: {reason}.")
+            return earlier
+        log.info(f"Resuming after epoch {fit.epochs}.")
 
     def after_epoch() -> None:
-        nonlocal due
-        if (now := time.monotonic()) >= due:
-            write_model(replace(blank, kind=CHECKPOINT, tensors=fit.state(), history=fit.history), checkpoint, True)
-            due = now + (time.monotonic() - now) / _CHECKPOINT_SHARE
+        checkpoint.save_if_due(lambda: replace(blank, tensors=fit.state(), history=fit.history))
         if progress is not None:
-            progress(len(fit.history["epoch"]), lesson.schedule.epochs)
+            progress(fit.epochs, most_epochs)
 
-    try:
-        fit.run(after_epoch)
-    except KeyboardInterrupt as interrupt:
-        if checkpoint.exists():
-            interrupt.add_note("The same command with --resume continues the training.")
-        raise
-    tensors = prefixed("network", fit.best) | lesson.finish()
-    return replace(blank, tensors=tensors, config=blank.config | {"symbols": lesson.symbols}, history=fit.history)
+    with checkpoint.advising():
+        tensors = fit.run(after_epoch)
+    trained = replace(blank, tensors=tensors, config=blank.config | {"best_epoch": fit.best_epoch}, history=fit.history)
+    checkpoint.finish(trained)
+    return trained
 
 
 def _compare(trained: ModelFile, name: str, module: nn.Module | None, test: FrameSet) -> list[Score]:
     """A large capture's test frames are sampled: `evaluate` scores them all."""
-    scores = []
-    test = FrameSet(tuple(s.only(~trained.seen.holds(s.stream, s.numbers)) for s in test.sources))
+    if not test.frames:
+        log.info("There are too few frames to test on. Score the model on another capture with `hwloop evaluate`.")
+        return []
+    classical, scores = baselines(test), []
+    if "tree" in classical:
+        classical.insert(classical.index("tree"), "id")
     for source, point in test.thinned(_TEST_VALUES // test.waveform.carriers).opened():
         if len(source.rows):
-            classical = detectors.receivers_for(point.layout)
-            receivers = [model_receiver(trained, point.layout, name, module), *map(classical_receiver, classical)]
+            receivers = [model_receiver(trained, point.layout, name, module)]
+            receivers += [classical_receiver(baseline, point.layout) for baseline in classical]
             sums = tally(point, source.rows, receivers)
             excluded = int(trained.seen.holds(source.stream, point.frame_number[point.frame_ok]).sum())
             scores += [score(source, *pair, excluded) for pair in zip((name, *classical), sums, strict=True)]
-    if not scores:
-        log.info(
-            "There are too few frames for a test split. Score the model on another capture with `hwloop evaluate`."
-        )
     return scores

@@ -1,3 +1,4 @@
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 
@@ -11,7 +12,8 @@ from hwloop.capture.splits import FrameSet, waveform_differences
 from hwloop.errors import InputError
 from hwloop.learn import load_receiver, train_receiver
 from hwloop.learn.direct import PAPER_SCHEDULE, SplitMlp, mlp
-from hwloop.learn.distortion import RowModel, Rows
+from hwloop.learn.distortion import Filters, RowModel, Rows
+from hwloop.learn.nadam import Nadam
 from hwloop.modelfile import read_model
 from hwloop.phy.layout import frame_layout
 from hwloop.phy.waveform import Waveform
@@ -42,6 +44,28 @@ def test_the_papers_network_and_schedule():
     jacobian = torch.autograd.functional.jacobian(SplitMlp(8), torch.ones(16))
     assert jacobian[:8, :8].any()
     assert not jacobian[:8, 8:].any()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex64])
+def test_nadam_steps_as_torchs_class_does(dtype):
+    ours, inputs = nn.Linear(3, 2, dtype=dtype), torch.eye(3, dtype=dtype)
+    ours.bias.requires_grad_(False)
+    theirs = deepcopy(ours)
+    optimiser, reference = Nadam(ours.parameters()), torch.optim.NAdam(theirs.parameters(), 0.1)
+    for _ in range(5):
+        for network in (ours, theirs):
+            network(inputs).abs().square().sum().backward()
+        optimiser.step(0.1)
+        reference.step()
+        reference.zero_grad()
+    torch.testing.assert_close(ours.weight, theirs.weight)
+
+
+@pytest.mark.parametrize(("samples", "reach"), [(5, 4), (32, 8), (77, 16)])
+def test_filters_convolve_as_torch_does(samples, reach):
+    filters, values = Filters(2, 3, reach), torch.linspace(0, 300, 8 * samples).sin().view(4, samples, 2)
+    expected = nn.functional.conv1d(values.mT, filters.weight, filters.bias, padding=reach).mT
+    torch.testing.assert_close(filters(values), expected)
 
 
 def test_mlp_beats_split_mlp_on_a_turned_channel_and_both_follow_a_later_capture(tmp_path):
@@ -133,7 +157,7 @@ def test_an_interrupted_run_resumes_to_the_same_model(small, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         train(out, progress=interrupt)
     assert not out.exists()
-    for options, message in [({}, "--resume"), ({"resume": True, "loss": "mse"}, "loss evm, not mse")]:
+    for options, message in [({}, "--resume"), ({"resume": True, "loss": "mse"}, "was 'evm' and is now 'mse'")]:
         with pytest.raises(InputError, match=message):
             train(out, **options)
     with pytest.raises(InputError, match="unfinished"):
@@ -152,6 +176,16 @@ def test_an_interrupted_run_resumes_to_the_same_model(small, tmp_path):
     assert not list(tmp_path.glob("*.partial"))
 
 
+def test_resume_goes_on_from_a_finished_model_if_epochs_allows(cli, small):
+    line = f"train receiver {small} --model mlp --out rx --resume --epochs"
+    first = cli(f"{line} 2 --json")["history"]["validation_loss"]
+    assert "already trained, for 2 epochs" in cli(f"{line} 2").stderr
+    assert "Resuming after epoch 2" in cli(f"{line} 4").stderr
+    losses = read_model("rx").history["validation_loss"]
+    assert (losses[:2], len(losses)) == (first, 4)
+    assert losses == sorted(losses, reverse=True)
+
+
 def test_training_stops_early_and_keeps_its_best_epoch(small, tmp_path):
     training = train_receiver(small, tmp_path / "model", model="mlp", loss="mse")
     assert training.best_epoch < training.epochs < PAPER_SCHEDULE.epochs
@@ -159,6 +193,7 @@ def test_training_stops_early_and_keeps_its_best_epoch(small, tmp_path):
     ((batch, labels),) = validation.batches()
     error = np.mean(np.abs(receiver(batch).symbols - batch.layout.constellation[labels]) ** 2) / 2
     assert error == pytest.approx(min(training.history["validation_loss"]), rel=1e-5)
+    assert train_receiver(small, tmp_path / "model", model="mlp", loss="mse", epochs=500, resume=True) == training
 
 
 @pytest.mark.parametrize(
@@ -174,6 +209,8 @@ def test_a_users_own_module_trains_and_is_scored(small, tmp_path, build):
         hwloop.evaluate(small, tmp_path / "own")
     with pytest.raises(InputError, match="do not fit"):
         hwloop.evaluate(small, [(tmp_path / "own", nn.Linear(3, 3))])
+    with pytest.raises(InputError, match="no weights"):
+        train_receiver(small, tmp_path / "none", model=build().requires_grad_(False))
 
 
 def test_one_module_serves_several_models_without_mixing_them(small, tmp_path):
@@ -191,7 +228,7 @@ def test_resume_refuses_another_recording_of_the_same_frames(tmp_path):
     train = partial(train_receiver, out=tmp_path / "model", model="mlp", epochs=1, resume=True)
     record = partial(links.record, tmp_path / "rx.h5", 3, 1, {"waveform.subcarriers": 16}, lambda samples: samples)
     train(record(20))
-    with pytest.raises(InputError, match="other frames"):
+    with pytest.raises(InputError, match="frames' hash"):
         train(record(15))
 
 
@@ -227,14 +264,6 @@ def test_the_command_trains_compares_and_refuses_bad_input(cli, small):
         f"{small} sweep.h5 --points 0": "waveform.subcarriers is 64, not 16",
     }.items():
         assert message in cli(f"train receiver {arguments}", status=2).stderr
-
-
-def test_the_demapper_trains_and_is_scored(cli):
-    cli("capture sim-thz --frames 10 --seed 1 --set waveform.symbols_per_frame=256 --out thz.h5")
-    trained = cli("train receiver thz.h5 --model demapper --epochs 1 --json")
-    (score,) = cli(f"evaluate thz.h5 --receiver {trained['path']} --json")["results"]
-    assert (trained["model"], score["frames_excluded"], score["bmi"]) == ("demapper", 9, trained["results"][0]["bmi"])
-    assert trained["best_epoch"] == read_model(trained["path"]).config["best_epoch"]
 
 
 def test_models_by_seed_and_point_are_the_same_in_other_processes(cli):

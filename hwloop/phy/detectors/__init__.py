@@ -60,7 +60,3 @@ def _linear(layout: Layout, received: Array, channel: Array, noise_variance: Arr
     if isinstance(modem, Multicarrier) and modem.alpha < 1 and not layout.constellation.imag.any():
         return equalise_real(modem, received, channel, noise_variance)
     return equalise(modem, received, channel, noise_variance)
-
-
-def receivers_for(layout: Layout) -> tuple[str, ...]:
-    return CLASSICAL if best_receiver(layout) == "tree" else ("linear",)
