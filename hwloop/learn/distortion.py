@@ -17,7 +17,38 @@ from hwloop.phy.modem import Modem
 from hwloop.phy.sync.gains import strongest_delay
 
 _BRANCHES, _HIDDEN = 4, 32
+_BLOCK = 16
 RUN_SAMPLES = 2**13
+
+
+class Filters(nn.Conv1d):
+    """A centred convolution from `(rows, samples, inputs)` to `(rows, samples, outputs)`.
+
+    With so few channels, one banded matrix for each block of samples is several times as fast as torch's own.
+    """
+
+    def __init__(self, inputs: int, outputs: int, reach: int, bias: bool = True) -> None:
+        super().__init__(inputs, outputs, 2 * reach + 1, bias=bias)
+
+    def forward(self, values: Tensor) -> Tensor:
+        (rows, samples, inputs), reach = values.shape, self.kernel_size[0] // 2
+        padded = nn.functional.pad(values, (0, 0, reach, reach + -samples % _BLOCK))
+        windows = padded.flatten(1).unfold(1, (_BLOCK + 2 * reach) * inputs, _BLOCK * inputs).flatten(0, 1)
+        shifted = nn.functional.pad(self.weight, (_BLOCK - 1, _BLOCK - 1)).unfold(2, _BLOCK + 2 * reach, 1).flip(2)
+        banded = shifted.permute(2, 0, 3, 1).reshape(_BLOCK * self.out_channels, -1)
+        bias = None if self.bias is None else self.bias.repeat(_BLOCK)
+        return nn.functional.linear(windows, banded, bias).view(rows, -1, self.out_channels)[:, :samples]
+
+
+class Pointwise(nn.Conv1d):
+    """A dense layer on `(inputs, samples)`."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs, 1)
+
+    def forward(self, values: Tensor) -> Tensor:
+        assert self.bias is not None
+        return torch.addmm(self.bias[:, None], self.weight[..., 0], values)
 
 
 class DistortionNetwork(nn.Module):
@@ -30,15 +61,15 @@ class DistortionNetwork(nn.Module):
     def __init__(self, oversampling: int) -> None:
         super().__init__()
         reach = min(4 * oversampling, 16)
-        self.before = nn.Conv1d(2, 2 * _BRANCHES, 2 * reach + 1, padding=reach)
+        self.before = Filters(2, 2 * _BRANCHES, reach)
         self.curve = nn.Sequential(
-            nn.Conv1d(3 * _BRANCHES, _HIDDEN, 1),
+            Pointwise(3 * _BRANCHES, _HIDDEN),
             nn.ReLU(inplace=True),
-            nn.Conv1d(_HIDDEN, _HIDDEN, 1),
+            Pointwise(_HIDDEN, _HIDDEN),
             nn.ReLU(inplace=True),
-            nn.Conv1d(_HIDDEN, 4 * _BRANCHES, 1),
+            Pointwise(_HIDDEN, 4 * _BRANCHES),
         )
-        self.after = nn.Conv1d(2 * _BRANCHES, 2, 2 * reach + 1, padding=reach, bias=False)
+        self.after = Filters(2 * _BRANCHES, 2, reach, bias=False)
         with torch.no_grad():
             for parameter in (*self.before.parameters(), self.after.weight, *self.curve[-1].parameters()):
                 parameter.mul_(0.02)
@@ -48,12 +79,12 @@ class DistortionNetwork(nn.Module):
                     self.after.weight[rail, rail * _BRANCHES + branch, reach + lag * reach // 8] += 0.5
 
     def forward(self, samples: Tensor) -> Tensor:
-        rails = self.before(torch.stack([samples.real, samples.imag], dim=1))
-        real, imag = rails.chunk(2, dim=1)
+        rails = self.before(torch.view_as_real(samples)).flatten(0, 1).T.contiguous()
+        real, imag = rails.chunk(2)
         envelope = torch.sqrt(real * real + imag * imag + 1e-6) - 1
-        gain_i, gain_q, offset_i, offset_q = self.curve(torch.cat([rails, envelope], dim=1)).chunk(4, dim=1)
-        shaped = torch.cat([gain_i * real - gain_q * imag + offset_i, gain_i * imag + gain_q * real + offset_q], dim=1)
-        return torch.complex(*self.after(shaped).unbind(1))
+        gain_i, gain_q, offset_i, offset_q = self.curve(torch.cat([rails, envelope])).chunk(4)
+        shaped = torch.cat([gain_i * real - gain_q * imag + offset_i, gain_i * imag + gain_q * real + offset_q])
+        return torch.view_as_complex(self.after(shaped.T.unflatten(0, samples.shape)))
 
 
 class RowModel(nn.Module):
