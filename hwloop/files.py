@@ -6,23 +6,41 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from hwloop.errors import InputError, RunError
+from hwloop.errors import HwloopError, InputError, RunError
 
 
 def require_new(path: str | Path, force: bool) -> Path:
     """`path`, in a folder that exists and can be written, and not itself there unless `force`."""
     target = Path(path)
+    if target.is_file() and not force:
+        raise InputError(f"{target} exists. Choose another name, or give --force to replace it.")
+    require_folder(target)
+    if target.exists():
+        with naming_open_files(InputError):
+            target.rename(target)  # Windows refuses this, as it would the final rename. Elsewhere it does nothing.
+    return target
+
+
+def require_folder(target: Path) -> None:
+    """Make the folder for the file `target`, and check that it can be written."""
     if target.exists() and not target.is_file():
         raise InputError(f"{target} is not a file. Give the name of a file to write.")
-    if target.exists() and not force:
-        raise InputError(f"{target} exists. Choose another name, or give --force to replace it.")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"Cannot make the folder {target.parent}: {error.strerror}.") from None
     if not os.access(target.parent, os.W_OK):
         raise InputError(f"Cannot write in {target.parent}. Choose another folder.")
-    return target
+
+
+@contextmanager
+def naming_open_files(kind: type[HwloopError] = RunError, remedy: str = "try again") -> Iterator[None]:
+    """Windows cannot rename, replace or delete a file while another program has it open."""
+    try:
+        yield
+    except PermissionError as error:
+        names = " or ".join(dict.fromkeys(str(name) for name in (error.filename2, error.filename) if name))
+        raise kind(f"{names} is protected, or open in another program. Close it there, and {remedy}.") from error
 
 
 @contextmanager
@@ -32,11 +50,13 @@ def replacing(path: str | Path, force: bool) -> Iterator[Path]:
     scratch = target.with_name(f".{os.getpid()}.{target.name}")
     try:
         yield scratch
-        scratch.replace(target)
-    except OSError as error:
-        raise RunError(f"Cannot write {target}: {error.strerror}.") from error
-    finally:
+    except BaseException as error:
         scratch.unlink(missing_ok=True)
+        if isinstance(error, OSError):
+            raise RunError(f"Cannot write {target}: {error.strerror}.") from error
+        raise
+    with naming_open_files(remedy=f"rename {scratch}, which holds the result"):
+        scratch.replace(target)
 
 
 def require_space(path: Path, needed: int) -> None:

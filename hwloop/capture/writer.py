@@ -21,7 +21,7 @@ from hwloop.capture.appender import Appender
 from hwloop.capture.journal import JournalledFile
 from hwloop.capture.schema import FORMAT, FORMAT_VERSION, RECORDING, TEXT_ATTRIBUTES, CapturePaths, text_checksum
 from hwloop.errors import InputError, RunError
-from hwloop.files import require_new
+from hwloop.files import naming_open_files, require_folder, require_new
 
 _CHUNK_BYTES = 2**18
 _COMMIT_INTERVAL_S = 0.5
@@ -169,7 +169,7 @@ def _set_attributes(group: Any, attributes: Mapping[str, Any]) -> None:
 def claim(path: str | Path) -> Iterator[CapturePaths]:
     """The sole right to write a capture. A lock dies with its process, so a crash leaves none."""
     paths = CapturePaths.of(path)
-    require_new(paths.target, force=True)
+    require_folder(paths.target)
     with ExitStack() as stack:
         try:
             stack.enter_context(FileLock(paths.lock, blocking=False))
@@ -177,6 +177,8 @@ def claim(path: str | Path) -> Iterator[CapturePaths]:
             raise InputError(
                 f"Another hwloop is writing {paths.target}. Wait for it, or choose another name."
             ) from None
+        except OSError as error:
+            raise InputError(f"Cannot write {paths.target}: {error.strerror}. Choose another name.") from None
         try:
             yield paths
         finally:
@@ -223,6 +225,7 @@ def write_whole_capture(paths: CapturePaths, complete: bool = True, **attributes
 def reopen_capture(paths: CapturePaths) -> Iterator[CaptureWriter]:
     """Go on with a capture, under a `claim`: the partial one if there is one."""
     if not paths.partial.exists():
+        require_new(paths.target, force=True)
         paths.journal.write_bytes(b"")
         paths.target.rename(paths.partial)
     paths.journal.touch()
@@ -238,7 +241,7 @@ def _writing(paths: CapturePaths) -> Iterator[CaptureWriter]:
     try:
         yield writer
     finally:
-        with uninterrupted():
+        with uninterrupted(), naming_open_files(remedy="finish with --resume"):
             if writer.close() and (writer.complete or writer.worth_keeping or not paths.target.exists()):
                 paths.partial.replace(paths.target)
 
