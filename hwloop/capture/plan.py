@@ -32,6 +32,13 @@ class Step:
         return rows.stored_bytes(self.bench, rows.burst_samples(self.bench), self.bench.waveform.sample_rate_hz)
 
     @property
+    def radio_s(self) -> float:
+        """On the air, and waiting around each burst."""
+        bench = self.bench
+        waiting = rows.burst_count(bench) * bench.radio.seconds_per_burst if bench.radio else 0.0
+        return rows.burst_samples(bench) / bench.waveform.sample_rate_hz + waiting
+
+    @property
     def settle_s(self) -> float:
         return self.bench.run.settle_s if self.bench.bias is not None else 0.0
 
@@ -81,14 +88,12 @@ class Plan:
     @property
     def seconds(self) -> float:
         """A rough estimate."""
-        samples = [rows.burst_samples(step.bench) for step in self.steps]
-        computing = sum(samples) * _SECONDS_PER_SAMPLE + len(samples) * _SECONDS_PER_POINT
+        samples = sum(rows.burst_samples(step.bench) for step in self.steps)
+        computing = samples * _SECONDS_PER_SAMPLE + len(self.steps) * _SECONDS_PER_POINT
         if is_simulated(self.bench):
             return computing
-        on_air = sum(
-            count / step.bench.waveform.sample_rate_hz for count, step in zip(samples, self.steps, strict=True)
-        )
-        return computing + on_air + self.warm_up_s + sum(step.settle_s for step in self.steps[1:])
+        waiting = self.warm_up_s + sum(step.settle_s for step in self.steps[1:])
+        return computing + waiting + sum(step.radio_s for step in self.steps)
 
     def describe(self) -> str:
         points = f"{len(self.steps) - 1:,} points and the first again, " if len(self.steps) > 1 else ""

@@ -58,10 +58,15 @@ def stored_bytes(bench: Bench | None, samples: int, rate_hz: float) -> int:
     return int(8 * samples + frames * frame_bytes) + _POINT_BYTES
 
 
+def burst_count(bench: Bench) -> int:
+    """How many bursts a point takes, if the radio holds any burst and none is sent again."""
+    return -(-bench.frames // frames_per_burst(bench, MAX_BURST_SAMPLES))
+
+
 def burst_samples(bench: Bench) -> int:
     """About how many samples a point takes, padding and latency included, at the waveform's rate."""
-    bursts = -(-bench.frames // frames_per_burst(bench, MAX_BURST_SAMPLES))
-    return int(1.002 * bench.frames * frame_layout(bench.waveform).length) + bursts * (2 * bench.padding + 512)
+    around = burst_count(bench) * (2 * bench.padding + 512)
+    return int(1.002 * bench.frames * frame_layout(bench.waveform).length) + around
 
 
 def frame_rows(
