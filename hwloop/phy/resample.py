@@ -27,13 +27,16 @@ class Polyphase:
         return result
 
 
-@lru_cache(maxsize=8)
 def interpolator(step: float = 1.0, occupied: float = 0.8) -> Polyphase:
     """A Kaiser-windowed sinc for reading every `step` samples, good to about -65 dB.
 
     `occupied` is the part of the slower side's band that the signal fills.
     """
-    stretch = step if step > 1.01 else 1.0
+    return _sinc_filter(step if step > 1.01 else 1.0, occupied)
+
+
+@lru_cache(maxsize=8)
+def _sinc_filter(stretch: float, occupied: float) -> Polyphase:
     reach = int(np.ceil(stretch * min(2.2 / max(1 - occupied, 1e-3), 48) / 4)) * 4
 
     def pulse(times: Array) -> Array:
