@@ -20,6 +20,18 @@ def cache_slices(rows: int, values_per_row: int = 1) -> Iterator[slice]:
     return (slice(first, first + step) for first in range(0, rows, step))
 
 
+def split_pieces(pieces: list[Array], at: int) -> tuple[list[Array], list[Array]]:
+    """The parts of consecutive `pieces` that lie before row `at`, and the rest."""
+    before, after = [], []
+    for piece in pieces:
+        if at > 0:
+            before.append(piece[:at])
+        if at < len(piece):
+            after.append(piece[max(at, 0) :])
+        at -= len(piece)
+    return before, after
+
+
 def phasor(cycles: ArrayLike) -> Array:
     """`exp(2j pi cycles)` as complex64. Whole turns go first, so large arguments keep their precision."""
     turns = np.asarray(cycles)

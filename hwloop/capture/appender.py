@@ -4,14 +4,14 @@ HDF5 spends about 0.2 ms on any write, so small ones are gathered. It also copie
 word at a time, so whole chunks are handed over ready to store.
 """
 
+import math
 from typing import Any
 
 import numpy as np
 
-from hwloop.arrays import Array
+from hwloop.arrays import Array, split_pieces
 from hwloop.jit import kernel
 
-_GATHER_BYTES = 2**20
 _MODULUS = 65535
 
 
@@ -19,45 +19,40 @@ class Appender:
     """For a dataset that is chunked along its first axis alone, with Fletcher's checksum as its only filter."""
 
     def __init__(self, dataset: Any) -> None:
-        self._dataset = dataset
+        self._dataset, self._dtype, self._chunk = dataset, dataset.dtype, dataset.chunks
+        self._written = self._given = len(dataset)
         self._waiting: list[Array] = []
-        self._waiting_bytes = 0
 
     def add(self, rows: Array) -> None:
-        """They are in the dataset after `flush` at the latest."""
-        if len(rows):
-            self._waiting.append(rows)
-            self._waiting_bytes += rows.nbytes
-        if self._waiting_bytes >= _GATHER_BYTES:
-            self.flush()
+        """They are written when they fill a chunk, or by `flush`."""
+        self._waiting.append(rows)
+        self._given += len(rows)
+        self._write_up_to(self._given - self._given % self._chunk[0])
 
     def flush(self) -> None:
-        if not self._waiting:
-            return
-        dataset, waiting = self._dataset, self._waiting
-        rows = np.ascontiguousarray(waiting[0] if len(waiting) == 1 else np.concatenate(waiting), dataset.dtype)
-        self._waiting, self._waiting_bytes = [], 0
-        start, size = len(dataset), dataset.chunks[0]
-        dataset.resize(start + len(rows), axis=0)
+        self._write_up_to(self._given)
 
-        head = min(-start % size, len(rows))
-        tail = len(rows) - (len(rows) - head) % size
-        if head:
-            dataset[start : start + head] = rows[:head]
-        for first in range(head, tail, size):
-            place = (start + first,) + (0,) * (rows.ndim - 1)
-            dataset.id.write_direct_chunk(place, _with_checksum(rows[first : first + size]))
-        if tail < len(rows):
-            dataset[start + tail :] = rows[tail:]
+    def _write_up_to(self, end: int) -> None:
+        if end > self._written:
+            self._dataset.resize(end, axis=0)
+        while (first := self._written) < end:
+            count = min(end - first, self._chunk[0] - first % self._chunk[0])
+            pieces, self._waiting = split_pieces(self._waiting, count)
+            if count == self._chunk[0]:
+                place = (first,) + (0,) * (len(self._chunk) - 1)
+                self._dataset.id.write_direct_chunk(place, self._stored_bytes(pieces))
+            else:
+                self._dataset[first : first + count] = np.concatenate(pieces)
+            self._written += count
 
-
-def _with_checksum(chunk: Array) -> Array:
-    """The bytes that HDF5's Fletcher-32 filter would store."""
-    size = chunk.nbytes
-    stored = np.zeros(size + 4, np.uint8)
-    stored[:size] = chunk.reshape(-1).view(np.uint8)
-    stored[size:].view("<u2")[:] = _fletcher_sums(stored[: size + size % 2].view("<u2"))
-    return stored
+    def _stored_bytes(self, pieces: list[Array]) -> Array:
+        """A whole chunk as HDF5's Fletcher-32 filter would leave it."""
+        size = math.prod(self._chunk) * self._dtype.itemsize
+        stored = np.empty(size + 4, np.uint8)
+        np.concatenate(pieces, out=stored[:size].view(self._dtype).reshape(self._chunk))
+        stored[size] = 0  # It completes the last word of an odd size.
+        stored[size:].view("<u2")[:] = _fletcher_sums(stored[: size + size % 2].view("<u2"))
+        return stored
 
 
 @kernel

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from hwloop.arrays import Array
+from hwloop.arrays import Array, split_pieces
 from hwloop.jit import kernel
 from hwloop.phy.layout import Layout
 from hwloop.phy.resample import interpolator, resample
@@ -53,7 +53,7 @@ def overlapping(chunks: Iterable[Array], size: int, behind: int, ahead: int) -> 
     room = np.empty(behind + size + ahead, np.complex64)
 
     def leading(length: int) -> Array:
-        pieces, _ = _split(held, length)
+        pieces, _ = split_pieces(held, length)
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, out=room[:length])
 
     count = offset = begin = 0
@@ -63,22 +63,10 @@ def overlapping(chunks: Iterable[Array], size: int, behind: int, ahead: int) -> 
         while count > begin + size + ahead:
             yield Block(leading(begin + size + ahead), offset, begin, begin + size)
             dropped = max(0, begin + size - behind)
-            _, held = _split(held, dropped)
+            _, held = split_pieces(held, dropped)
             count, offset, begin = count - dropped, offset + dropped, begin + size - dropped
     if count > begin:
         yield Block(leading(count), offset, begin, count)
-
-
-def _split(pieces: list[Array], at: int) -> tuple[list[Array], list[Array]]:
-    """The parts of consecutive `pieces` that lie before sample `at`, and the rest."""
-    before, after = [], []
-    for piece in pieces:
-        if at > 0:
-            before.append(piece[:at])
-        if at < len(piece):
-            after.append(piece[max(at, 0) :])
-        at -= len(piece)
-    return before, after
 
 
 def _resampled(chunks: Iterable[Array], step: float, waveform: Waveform) -> Iterator[Array]:
