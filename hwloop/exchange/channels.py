@@ -1,9 +1,12 @@
-"""Choosing among a file's channels, as `--channel` does."""
+"""Choosing among a file's channels, as `--channel` does, and making complex ones of real ones."""
 
 import logging
 import re
 from collections.abc import Iterator
+from itertools import combinations
 from pathlib import Path
+
+import numpy as np
 
 from hwloop.arrays import Array
 from hwloop.errors import InputError
@@ -40,10 +43,17 @@ def choose_channel(path: Path, channels: dict[Name, Channel], wanted: str | None
                 logging.getLogger("hwloop").info(f"The two columns of {path} are taken as I and Q.")
                 return _paired(path, *channels.values())
         problem = f"{path} has {len(channels)} channels."
-    labels = _labels(list(channels))
-    listed = ", ".join(f'"{label}"' for label in list(labels.values())[:_MOST_LISTED])
-    pair = f', or two as I and Q (--channel "{labels[real[0]]},{labels[real[1]]}")' if len(real) > 1 else ""
-    raise InputError(f"{problem} Give --channel with one of {listed}{', ...' * (len(labels) > _MOST_LISTED)}{pair}.")
+    raise InputError(f"{problem} Give --channel with {_choices(list(channels), real)}.")
+
+
+def _choices(names: list[Name], real: list[Name]) -> str:
+    labels = _labels(names)
+    choices = "one of " + ", ".join(f'"{labels[name]}"' for name in names[:_MOST_LISTED])
+    if len(names) > _MOST_LISTED:
+        choices += ", ..."
+    if len(real) > 1:
+        choices += f', or two as I and Q (--channel "{labels[real[0]]},{labels[real[1]]}")'
+    return choices
 
 
 def _labels(names: list[Name]) -> dict[Name, str]:
@@ -57,13 +67,17 @@ def _labels(names: list[Name]) -> dict[Name, str]:
 def _matches(channels: dict[Name, Channel], wanted: str) -> list[Name]:
     """By the exact label; else by any run of a name's parts, however spelt; else `2` for `CH2`; else by an alias."""
     exact = [name for name, label in _labels(list(channels)).items() if label == wanted]
-    key, runs = plain(wanted), {}
-    for name in channels:
-        parts = "/".join(name).split("/")
-        runs[name] = {plain("".join(parts[low:high])) for high in range(len(parts) + 1) for low in range(high)}
+    key, runs = plain(wanted), {name: _runs(name) for name in channels}
     spelt = [name for name in channels if key in runs[name]]
+    numbered = [name for name in channels if _number(key) in map(_number, runs[name])]
     aliased = [name for name, channel in channels.items() if key in map(plain, channel.aliases)]
-    return exact or spelt or [name for name in channels if _number(key) in map(_number, runs[name])] or aliased
+    return exact or spelt or numbered or aliased
+
+
+def _runs(name: Name) -> set[str]:
+    """`run`, `rx` and `runrx` for `run/rx`."""
+    parts = "/".join(name).split("/")
+    return {plain("".join(parts[low:high])) for low, high in combinations(range(len(parts) + 1), 2)}
 
 
 def _number(key: str) -> str:
@@ -78,6 +92,22 @@ def _are_rails(first: Name, second: Name) -> bool:
     )
     differing = [pair for pair in zip(one, other, strict=False) if pair[0] != pair[1]]
     return len(one) == len(other) and len(differing) == 1 and _RAIL_NAMES.get(differing[0][0]) == differing[0][1]
+
+
+def interleaved(channel: Channel) -> Channel:
+    """A real channel read as I, Q, I, Q, ..."""
+
+    def load() -> Recording:
+        rails = channel.load()
+        if rails.length % 2:
+            raise InputError(f"A channel of {rails.length} values, an odd number, cannot be interleaved I and Q.")
+
+        def chunks() -> Iterator[Array]:
+            return (np.ascontiguousarray(chunk.real).view(np.complex64) for chunk in in_chunks(rails.chunks()))
+
+        return Recording(rails.length // 2, chunks, rails.rate_hz, rails.rate_doubt)
+
+    return Channel(load, f"c{channel.dtype[1:]}", channel.named)
 
 
 def _paired(path: Path, first: Channel, second: Channel) -> Channel:

@@ -62,18 +62,10 @@ def signal_columns(
     path: Path, header: list[Row], beside: list[Row], indices: list[int], values: Array, states_rate: bool
 ) -> list[Column]:
     """Each with its time column, if it has one. `values` are some rows of the columns at `indices`."""
-    headings = [_cells(row, indices) for row in heading_rows(header, indices)]
-    units = headings.pop() if headings and _is_units(headings[-1]) else [""] * len(indices)
-    columns = []
-    for index, heading, below in zip(indices, headings[0] if headings else [""] * len(indices), units, strict=True):
-        name, unit = split_unit(heading)
-        unit = parse_unit(below) or split_unit(below)[1] or unit or Unit()
-        columns.append(Column(index, name, unit, tuple(filter(None, [heading, below]))))
-
+    columns, second_names = _headed_columns(header, indices)
     places = [place for place, column in enumerate(columns) if not _is_axis(column, place, values)]
-    stated_unit = next(
-        (parse_unit(row[1]) for row in header + beside if row[1:] and _AXIS_UNIT_KEY.fullmatch(plain(row[0]))), None
-    )
+    axis_units = (row[1] for row in header + beside if row[1:] and _AXIS_UNIT_KEY.fullmatch(plain(row[0])))
+    stated_unit = parse_unit(next(axis_units, ""))
     times = [
         column if column.unit.kind else replace(column, unit=stated_unit or Unit())
         for place, column in enumerate(columns)
@@ -82,13 +74,27 @@ def signal_columns(
     if times and times[0].unit.kind == "hz":
         raise InputError(f"{path} is a spectrum: its axis is in Hz. Save the waveform against time.")
     signals = [columns[place] for place in places]
-    second = ["" if parse_unit(units[place]) else split_unit(units[place])[0] for place in places]
-    namings = [[signal.name for signal in signals], second, *_labels(header, beside, [one.index for one in signals])]
-    # Where each channel has its own time column, that stands to its left.
-    return [
-        replace(signal, time=next(iter([time for time in times if time.index < signal.index][-1:] or times), None))
-        for signal in _named(signals, namings)
-    ]
+    namings = [[signal.name for signal in signals], [second_names[place] for place in places]]
+    namings += _labels(header, beside, [signal.index for signal in signals])
+    return [replace(signal, time=_time_of(signal, times)) for signal in _named(signals, namings)]
+
+
+def _headed_columns(header: list[Row], indices: list[int]) -> tuple[list[Column], Row]:
+    """The columns as their headings give them, and any names that stand in the line of units."""
+    headings, blank = [_cells(row, indices) for row in heading_rows(header, indices)], [""] * len(indices)
+    units = headings.pop() if headings and _is_units(headings[-1]) else blank
+    columns = []
+    for index, heading, below in zip(indices, headings[0] if headings else blank, units, strict=True):
+        name, unit = split_unit(heading)
+        unit = parse_unit(below) or split_unit(below)[1] or unit or Unit()
+        columns.append(Column(index, name, unit, tuple(filter(None, [heading, below]))))
+    return columns, ["" if parse_unit(cell) else split_unit(cell)[0] for cell in units]
+
+
+def _time_of(signal: Column, times: list[Column]) -> Column | None:
+    """Where each channel has its own time column, that stands to its left."""
+    to_the_left = [time for time in times if time.index < signal.index]
+    return to_the_left[-1] if to_the_left else next(iter(times), None)
 
 
 def statements(rows: list[Row]) -> Iterator[tuple[str, str]]:

@@ -21,6 +21,7 @@ from hwloop.exchange.rates import Rate, stated_rate
 
 _PROBE_CHARACTERS = 2**16
 _MOST_COLUMNS = 256
+_MOST_HEADER_LINES = 1000
 _SEPARATORS = ";", "\t", ",", "|", " "
 _COMPLEX = re.compile(r"\d ?[-+] ?\d*\.?\d+(?:[eE][-+]?\d+)?[ij]\b")
 # Between spaces, a unit in brackets belongs to the name before it, and a comment's mark is no cell.
@@ -28,7 +29,7 @@ _WORD = re.compile(r"[^\s(\[]\S*(?:\s+[(\[][^)\]]*[)\]])?|\S+")
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     separator: str
     decimal: str
     first_line: int
@@ -57,13 +58,14 @@ def _shape(row: Row) -> str:
     return "".join("n" if is_number(cell) else "t" if cell else " " for cell in row).rstrip()
 
 
-def find_layout(path: Path) -> Layout:
+def _probe(path: Path) -> tuple[list[str], list[str]]:
+    """The first lines, and some from the middle: those have no header, nor the empty cells that scopes start with."""
     with open_text(path) as file:
         text = file.read(_PROBE_CHARACTERS)
-        head = text.split("\n")[: -1 if len(text) == _PROBE_CHARACTERS else None]
-        # Rows from the middle are free of the header, and of the empty cells that some scopes start with.
-        file.seek(max(0, path.stat().st_size // 2 - 1024) if len(text) == _PROBE_CHARACTERS else 0)
-        middle = file.read(_PROBE_CHARACTERS).split("\n")[1:-1] if len(text) == _PROBE_CHARACTERS else head
+        head = middle = text.split("\n")
+        if len(text) == _PROBE_CHARACTERS:
+            file.seek(path.stat().st_size // 2 - 1024)
+            head, middle = head[:-1], file.read(_PROBE_CHARACTERS).split("\n")[1:-1]
     if "\0" in text:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8. If it holds raw samples, end its name in .bin.")
     if len(re.split("[,;\t]", text.strip().partition("\n")[0])) > _MOST_COLUMNS:
@@ -72,16 +74,23 @@ def find_layout(path: Path) -> Layout:
     lines = filled[max(0, len(filled) // 2 - 100) :][:200]
     if 2 * sum(_COMPLEX.search(line) is not None for line in lines) > len(lines):
         raise InputError(f"{path} has complex numbers as text. Save I and Q in two columns, or save a .mat or .npy.")
+    return head[:_MOST_HEADER_LINES], lines
+
+
+def find_layout(path: Path) -> TableLayout:
+    head, lines = _probe(path)
     separator = _separator(path, lines, head)
     shapes = Counter(shape for line in lines if "n" in (shape := _shape(split(line, separator))))
+    # The commonest shape, where rows without text count for far more than settings do.
     shape = max(shapes, key=lambda shape: shapes[shape] * (1 if "t" in shape else 100))
     indices = [index for index, kind in enumerate(shape) if kind == "n"]
     body = [row for line in lines if _is_data(row := split(line, separator), shape)]
-    rows = [split(line, separator) for line in head[:1000]]
+    rows = [split(line, separator) for line in head]
     first = _first_data_row(path, rows, shape, body[-1])
     decimal = _decimal_mark(path, [row[index] for row in body for index in indices])
 
     header = [row for row in rows[:first] if any(row)]
+    # Tektronix writes its settings to the left of the first rows.
     beside = rows[first : first + 32] if indices[0] >= 2 else []
     values = np.array([[row[index].replace(",", ".").replace("∞", "inf") for index in indices] for row in body], float)
     _require_own_decimal_mark(path, header, indices, separator)
@@ -94,14 +103,20 @@ def find_layout(path: Path) -> Layout:
     # Names with spaces in them cannot be matched to their columns.
     named = header if separator != " " or all(len(row) == len(shape) for row in header[-1:]) else []
     signals = signal_columns(path, named, beside, indices, values, stated[0] is not None)
+    signals, stated = _doubting_times(signals, stated, body[-1][0] if shape[0] == "t" else None)
+    width = max([len(shape), *map(len, heading_rows(named, indices)[:1])])
+    return TableLayout(separator, decimal, first, width, signals, indices[0], stated)
+
+
+def _doubting_times(signals: list[Column], stated: Rate, first_text: str | None) -> tuple[list[Column], Rate]:
+    """Times in an unknown unit or as text give no rate, and nor may the bench's be assumed in their place."""
     time = next((signal.time for signal in signals), None)
     if time and not time.unit.kind and re.search(r"[(\[]\D+[)\]]", heading := " ".join(time.aliases)):
-        stated = stated if stated[0] else (None, f"the unit of {heading!r} is not one of s, ms, us, ns or ps")
-        signals = [replace(signal, time=None) for signal in signals]
-    if not time and not any(stated) and shape[0] == "t":
-        stated = None, f"its first column holds {body[-1][0][:40]!r}, not a number of seconds"
-    width = max([len(shape), *map(len, heading_rows(named, indices)[:1])])
-    return Layout(separator, decimal, first, width, signals, indices[0], stated)
+        doubt = f"the unit of {heading!r} is not one of s, ms, us, ns or ps"
+        return [replace(signal, time=None) for signal in signals], stated if stated[0] else (None, doubt)
+    if not time and not any(stated) and first_text is not None:
+        return signals, (None, f"its first column holds {first_text[:40]!r}, not a number of seconds")
+    return signals, stated
 
 
 def _separator(path: Path, lines: list[str], head: list[str]) -> str:
@@ -116,20 +131,21 @@ def _separator(path: Path, lines: list[str], head: list[str]) -> str:
     best = max(_SEPARATORS, key=score)
     if not score(best)[1]:
         raise InputError(f"{path} holds no rows of numbers. Save one sample to a line, with I and Q in two columns.")
-    if best == "," and set(shapes[";"][len(lines) // 2 :]) == {"n"} and re.search(r",\d", "\n".join(lines[-20:])):
-        titles = [shape for line in head[:100] if "t" in (shape := _shape(split(line, ",")))]
-        if (
-            titles
-            and len(titles[-1]) == 1
-            and any(re.fullmatch(r"-0,\d+|.*,0\d+|.*e.*", line, re.IGNORECASE) for line in lines)
-        ):
-            return ";"
-        if not titles or len(titles[-1]) < 2:
-            raise InputError(
-                f"In {path}, {lines[-1].strip()!r} is either two numbers or one with a decimal comma. "
-                "Add a line that names the two columns, or save it with decimal points."
-            )
-    return best
+    is_one_number = set(shapes[";"][len(lines) // 2 :]) == {"n"} and re.search(r",\d", "\n".join(lines[-20:]))
+    return _comma_or_none(path, lines, head) if best == "," and is_one_number else best
+
+
+def _comma_or_none(path: Path, lines: list[str], head: list[str]) -> str:
+    """For rows such as `0,25`: a comma if they hold two numbers, and a separator that they lack if they hold one."""
+    titles = [shape for line in head[:100] if "t" in (shape := _shape(split(line, ",")))]
+    if titles and len(titles[-1]) >= 2:
+        return ","
+    if titles and any(re.fullmatch(r"-0,\d+|.*,0\d+|.*e.*", line, re.IGNORECASE) for line in lines):
+        return ";"
+    raise InputError(
+        f"In {path}, {lines[-1].strip()!r} is either two numbers or one with a decimal comma. "
+        "Add a line that names the two columns, or save it with decimal points."
+    )
 
 
 def _is_data(row: Row, shape: str) -> bool:

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from hwloop.arrays import Array
 from hwloop.capture.column import Column
 from hwloop.capture.reader import Capture, Point, open_capture
 from hwloop.capture.selection import PointChoice, select_points
@@ -66,7 +65,8 @@ def export(
         return _export_model(source, read_model(source), path, force)
     with open_capture(source) as capture:
         chosen = select_points(capture, points, where)
-        counted = f"{len(chosen)} point{'s' * (len(chosen) > 1)}{' (simulated)' * capture.simulated}"
+        counted = "1 point" if len(chosen) == 1 else f"{len(chosen)} points"
+        counted += " (simulated)" if capture.simulated else ""
         if path.suffix.lower() == ".csv":
             return _table(path, _metrics(capture, chosen), f"the figures of {counted}", force)
         require_space(path, sum(8 * len(point.rx_samples) for point in chosen))
@@ -91,10 +91,13 @@ def _table(path: Path, rows: Rows, contents: str, force: bool) -> Exported:
 
 
 def _arrays(path: Path, variables: Mapping[str, Any], contents: str, force: bool) -> Exported:
-    from hwloop.exchange.matlab import write_matlab
-
     with replacing(path, force) as scratch:
-        (write_matlab if path.suffix.lower() == ".mat" else write_npz)(scratch, variables)
+        if path.suffix.lower() == ".mat":
+            from hwloop.exchange.matlab import write_matlab
+
+            write_matlab(scratch, variables)
+        else:
+            write_npz(scratch, variables)
     return Exported([str(path)], contents)
 
 
@@ -102,10 +105,8 @@ def _metrics(capture: Capture, points: list[Point]) -> Rows:
     rows = []
     for point in points:
         summary, settings = summarise_point(point), point.settings
-        first = {
-            key: settings.pop(key, None)
-            for key in [*capture.swept, *(key for key in settings if key.startswith("notes."))]
-        }
+        notes = [key for key in settings if key.startswith("notes.")]
+        first = {key: settings.get(key) for key in [*capture.swept, *notes]}
         faults = ", ".join(f"{name} x {count}" for name, count in summary.faults.items())
         figures = {name: summary[name] for name in _METRICS} | {"faults": faults, "simulated": capture.simulated}
         rows.append({"point": point.index} | first | figures | settings)
@@ -122,10 +123,9 @@ def _variables(capture: Capture, points: list[Point]) -> dict[str, Any]:
     if len(points) > 1:
         variables["points"] = [point.index for point in points]
         for key in capture.swept:
-            if (values := np.array([point.settings.get(key) for point in points], object)).ndim == 1 and all(
-                isinstance(value, int | float) for value in values
-            ):
-                variables[_identifier(key)] = values.astype(float)
+            values = [point.settings.get(key) for point in points]
+            if all(isinstance(value, int | float) for value in values):
+                variables[_identifier(key)] = np.array(values, float)
     return variables
 
 
@@ -148,29 +148,12 @@ def _export_sigmf(capture: Capture, points: list[Point], path: Path, force: bool
         )
     segments, annotations, offset = [], [], 0
     for point in points:
-        segment: dict[str, Any] = {"core:sample_start": offset, "hwloop:point": point.index}
-        if frequency_hz := point.settings.get("radio.rx_frequency_hz") or point.settings.get("radio.frequency_hz"):
-            segment["core:frequency"] = frequency_hz
-        if len(times := point.bursts["utc_s"]) and math.isfinite(times[0]):
-            segment["core:datetime"] = f"{datetime.fromtimestamp(times[0], UTC):%Y-%m-%dT%H:%M:%S.%f}Z"
-        segments.append(segment)
-        samples = len(point.rx_samples)
-        if "frame_start" in point.datasets:
-            length = round(point.layout.length * point.sample_rate_hz / point.waveform.sample_rate_hz)
-            starts, ends = (np.clip(point.frame_start + edge, 0, samples) for edge in (0, length))
-            columns = offset + starts, ends - starts, point.frame_number, point.frame_ok
-            annotations += [
-                frame_annotation(*row) for row in zip(*(column.tolist() for column in columns), strict=True)
-            ]
-        offset += samples
-
-    def chunks() -> Iterator[Array]:
-        for point in points:
-            yield from point.rx_samples.batches()
-
+        segments.append(_segment(point, offset))
+        annotations += [frame_annotation(*frame) for frame in _frames(point, offset)]
+        offset += len(point.rx_samples)
     return write_sigmf(
         path,
-        chunks(),
+        (batch for point in points for batch in point.rx_samples.batches()),
         "cf32",
         rates.pop(),
         description=f"{'Simulated' if capture.simulated else 'Received'} samples from {capture.path.name}",
@@ -179,6 +162,24 @@ def _export_sigmf(capture: Capture, points: list[Point], path: Path, force: bool
         origin=Origin.of(capture, points),
         force=force,
     )
+
+
+def _segment(point: Point, offset: int) -> dict[str, Any]:
+    segment: dict[str, Any] = {"core:sample_start": offset, "hwloop:point": point.index}
+    if frequency_hz := point.settings.get("radio.rx_frequency_hz") or point.settings.get("radio.frequency_hz"):
+        segment["core:frequency"] = frequency_hz
+    if len(times := point.bursts["utc_s"]) and math.isfinite(times[0]):
+        segment["core:datetime"] = f"{datetime.fromtimestamp(times[0], UTC):%Y-%m-%dT%H:%M:%S.%f}Z"
+    return segment
+
+
+def _frames(point: Point, offset: int) -> Iterator[tuple[Any, ...]]:
+    """Each frame's start, length and number, and whether it is whole."""
+    if "frame_start" in point.datasets:
+        length = round(point.layout.length * point.sample_rate_hz / point.waveform.sample_rate_hz)
+        starts, ends = (np.clip(point.frame_start + edge, 0, len(point.rx_samples)) for edge in (0, length))
+        columns = offset + starts, ends - starts, point.frame_number, point.frame_ok
+        yield from zip(*(column.tolist() for column in columns), strict=True)
 
 
 def _export_model(source: Path, model: ModelFile, path: Path, force: bool) -> Exported:
@@ -192,7 +193,7 @@ def _export_model(source: Path, model: ModelFile, path: Path, force: bool) -> Ex
         variables["model"] = json.dumps({"kind": model.kind, "config": model.config})
         return _arrays(path, variables, f"the {len(model.tensors)} arrays of a {model.kind} model", force)
     if path.suffix.lower() != ".csv" or constellation is None:
-        remedy = ".mat or .npz" + ", or its constellation as .csv" * (constellation is not None)
+        remedy = ".mat or .npz" if constellation is None else ".mat or .npz, or its constellation as .csv"
         raise InputError(
             f"{source} is a {model.kind} model, which {path.suffix} cannot hold. Export its weights as {remedy}."
         )

@@ -58,9 +58,8 @@ def generate(
     bench_path, samples = path.with_name(f"{path.stem}.bench.toml"), bench.frames * layout.length
     step, clipped = max(1, CHUNK_SAMPLES // layout.length), 0
     rails = encode_raw(np.zeros(1, np.complex64), dtype)
-    require_space(
-        path, samples * (len(rails) * _TEXT_BYTES_PER_RAIL if path.suffix.lower() == ".csv" else rails.nbytes)
-    )
+    sample_bytes = len(rails) * _TEXT_BYTES_PER_RAIL if path.suffix.lower() == ".csv" else rails.nbytes
+    require_space(path, samples * sample_bytes)
 
     def chunks() -> Iterator[Array]:
         nonlocal clipped
@@ -82,14 +81,13 @@ def generate(
 
 
 def _dtype(path: Path, given: str | None, is_real: bool) -> str:
-    suffix, natural = path.suffix.lower(), "rf32" if is_real else "cf32"
-    dtype = (
-        resolve_dtype(given)
-        if given
-        else natural
-        if suffix in SIGMF_SUFFIXES + _FLOAT_SUFFIXES
-        else known_dtype(suffix[1:])
-    )
+    suffix = path.suffix.lower()
+    if given:
+        dtype: str | None = resolve_dtype(given)
+    elif suffix in SIGMF_SUFFIXES + _FLOAT_SUFFIXES:
+        dtype = "rf32" if is_real else "cf32"
+    else:
+        dtype = known_dtype(suffix[1:])
     if dtype is None:
         raise InputError(
             f"The name {path.name} does not say how to store samples. End it in .cf32, .sigmf-meta, .mat, .npy or "

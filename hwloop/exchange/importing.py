@@ -51,7 +51,8 @@ def import_recording(
     waveform's. Given a capture, sync runs again on every point, with its stored bench unless there is a `bench`.
     `overrides` changes either bench. If no frame is found, `LinkError` says why and nothing is written.
     """
-    source, bench = Path(source), None if bench is None else load_bench(bench, {**(overrides or {}), "sweep": None})
+    source = Path(source)
+    bench = None if bench is None else load_bench(bench, {**(overrides or {}), "sweep": None})
     if rate_hz is not None and not 0 < rate_hz < math.inf:
         raise InputError(f"--rate {rate_hz:g}: must be a number of samples per second, above 0.")
     if Path(path).exists() and source.exists() and source.samefile(path):
@@ -62,10 +63,9 @@ def import_recording(
             raise InputError(f"{source} holds no samples.")
         points = [_plan(source, opened, index, bench, overrides, rate_hz) for index in range(len(opened.recordings))]
         for point in points:
-            point.receiver()
-        require_space(
-            Path(path), sum(rows.stored_bytes(one.bench, one.recording.length, one.rate_hz) for one in points)
-        )
+            point.receiver()  # It refuses a rate that cannot hold the waveform, before anything is written.
+        sizes = (rows.stored_bytes(point.bench, point.recording.length, point.rate_hz) for point in points)
+        require_space(Path(path), sum(sizes))
         done = 0
 
         def advance(samples: int) -> None:
@@ -91,10 +91,8 @@ def _description(source: Source, points: list[PointImport]) -> dict[str, Any]:
     table = tomllib.loads(points[0].settings)
     if table and len(points) > 1 and (sweep := _sweep(source)):
         table["sweep"] = sweep
-    simulated, complete = (
-        source.origin is not None and source.origin.simulated,
-        source.capture is None or source.capture.complete,
-    )
+    simulated = source.origin is not None and source.origin.simulated
+    complete = source.capture is None or source.capture.complete
     return {"bench": tomli_w.dumps(table), "simulated": simulated, "complete": complete}
 
 
@@ -113,27 +111,47 @@ def _plan(
     origin = source.origin.points[index] if source.origin else None
     earlier = source.capture.recorded[index] if source.capture else None
     stored = tomllib.loads(origin.bench) if origin else {}
-    table = stored if earlier else {}
     if given is not None:
-        # The new bench cannot know what the sweep set at this point, nor a seed that was drawn.
-        table, settings = given.table(), flatten(stored)
-        kept = [*_sweep(source), *["run.seed"] * (given.run.seed is None), *["run.frames"] * (given.run.frames is None)]
-        for key in [*kept, *["waveform.points"] * ("waveform.modulation" in kept)]:
-            assign(table, key, settings.get(key))
-    bench = validated(Bench, {name: table[name] for name in _NEEDED if name in table}) if table else None
-    if overrides and given is None:
-        if bench is None:
-            raise InputError("--set and --seed change a bench. Give --bench too.")
-        if others := [key for key in overrides if key.lower().partition(".")[0] not in _NEEDED]:
-            raise InputError(f"{others[0]} cannot change after the recording. Set only keys of {', '.join(_NEEDED)}.")
-        bench = load_bench(bench, overrides)
-        table |= {name: bench.table()[name] for name in _NEEDED}
-    seed, recording = bench.run.seed if bench else None, source.recordings[index]
-    stream = None if seed is None else Stream(seed, origin.stream_point if origin else 0)
-    name = earlier.name if earlier else point_name(index)
+        table = _with_what_was_sent(given, stored, list(_sweep(source)))
+    else:
+        table = stored if earlier else {}
+        table = _overridden(table, overrides) if overrides else table
+    bench, recording = _frames_bench(table), source.recordings[index]
+    seed = bench.run.seed if bench else None
     return PointImport(
-        name, recording, _rate(path, recording, bench, rate_hz), bench, tomli_w.dumps(table), stream, earlier
+        name=earlier.name if earlier else point_name(index),
+        recording=recording,
+        rate_hz=_rate(path, recording, bench, rate_hz),
+        bench=bench,
+        settings=tomli_w.dumps(table),
+        stream=None if seed is None else Stream(seed, origin.stream_point if origin else 0),
+        earlier=earlier,
     )
+
+
+def _frames_bench(table: dict[str, Any]) -> Bench | None:
+    """The part of a bench that decides the frames."""
+    return validated(Bench, {name: table[name] for name in _NEEDED if name in table}) if table else None
+
+
+def _with_what_was_sent(given: Bench, stored: dict[str, Any], swept: list[str]) -> dict[str, Any]:
+    """A new bench cannot know what the sweep set at a point, nor a seed that was drawn."""
+    kept = swept + [f"run.{name}" for name in ("seed", "frames") if getattr(given.run, name) is None]
+    if "waveform.modulation" in swept:
+        kept.append("waveform.points")
+    table, settings = given.table(), flatten(stored)
+    for key in kept:
+        assign(table, key, settings.get(key))
+    return table
+
+
+def _overridden(table: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    if (bench := _frames_bench(table)) is None:
+        raise InputError("--set and --seed change a bench. Give --bench too.")
+    if others := [key for key in overrides if key.lower().partition(".")[0] not in _NEEDED]:
+        raise InputError(f"{others[0]} cannot change after the recording. Set only keys of {', '.join(_NEEDED)}.")
+    changed = load_bench(bench, overrides).table()
+    return table | {name: changed[name] for name in _NEEDED}
 
 
 def _rate(path: Path, recording: Recording, bench: Bench | None, given: float | None) -> float:

@@ -23,7 +23,7 @@ _V73_HEADER = b"MATLAB 7.3 MAT-file, Created by: hwloop, HDF5 schema 1.00 .".lju
 _CLASSES = {"float32": "single", "float64": "double", "bool": "logical"}
 
 
-def read_matlab(path: Path, stack: ExitStack) -> Contents:
+def read(path: Path, stack: ExitStack) -> Contents:
     """Any other HDF5 file is read in the same way."""
     variables = Variables(path)
     if h5py.is_hdf5(path):
@@ -48,15 +48,18 @@ def _leaves(name: Name, value: Any) -> Iterator[tuple[Name, Array]]:
     """The arrays in structs and cells. Elements are numbered from 1, as MATLAB does, unless there is only one."""
     if isinstance(value, dict):
         for key, inner in value.items():
-            yield from () if key.startswith("__") else _leaves((key,), inner)
+            if not key.startswith("__"):
+                yield from _leaves((key,), inner)
     elif (
         isinstance(value, np.ndarray) and value.dtype.hasobject and not isinstance(value, MatlabOpaque | MatlabFunction)
     ):
         for number, element in enumerate(value.ravel(order="F"), 1):
             place = (*name, str(number)) if value.size > 1 else name
-            for key in value.dtype.names or ():
-                yield from _leaves((*place, key), element[key])
-            yield from () if value.dtype.names else _leaves(place, element)
+            if value.dtype.names:
+                for key in value.dtype.names:
+                    yield from _leaves((*place, key), element[key])
+            else:
+                yield from _leaves(place, element)
     elif isinstance(value, np.ndarray):
         yield name, value
 
@@ -112,17 +115,18 @@ def write_matlab(path: Path, variables: Mapping[str, Any]) -> None:
         return
     with h5py.File(path, "w", userblock_size=512) as file:
         for name, array in arrays.items():
-            rail = np.empty(0, array.dtype).real.dtype.name
-            _write_v73(file, name, array, _CLASSES.get(rail, rail))
+            _write_v73(file, name, array)
         for name, text in texts.items():
             _write_v73(file, name, Batched.of(np.frombuffer(text.encode("utf-16-le"), "<u2")[None]), "char")
     with path.open("r+b") as stream:
         stream.write(_V73_HEADER)
 
 
-def _write_v73(file: Any, name: str, array: Batched, kind: str) -> None:
-    rail = np.empty(0, np.uint8 if kind == "logical" else array.dtype).real.dtype
-    stored = np.dtype([("real", rail), ("imag", rail)]) if array.dtype.kind == "c" else rail
+def _write_v73(file: Any, name: str, array: Batched, kind: str | None = None) -> None:
+    """`kind` is MATLAB's class, if it is not that of the array's numbers."""
+    rail = np.empty(0, array.dtype).real.dtype
+    kind = kind or _CLASSES.get(rail.name, rail.name)
+    stored = np.dtype({"c": [("real", rail), ("imag", rail)], "b": np.uint8}.get(array.dtype.kind, rail))
     shape = (*array.shape, 1, 1)[: max(2, len(array.shape))]
     if array.nbytes:
         # MATLAB's first axis is the fastest, so HDF5 sees the axes reversed.

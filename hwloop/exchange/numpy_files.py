@@ -1,9 +1,9 @@
 """NumPy's .npy and .npz, read and written a piece at a time. Nothing is unpickled."""
 
+import math
 import zipfile
 from collections.abc import Mapping
 from contextlib import ExitStack
-from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
@@ -20,30 +20,26 @@ class _Stored:
 
     def __init__(self, stream: IO[bytes]) -> None:
         read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
-        self.shape, self._is_fortran, self.dtype = read_header(stream)
+        self.shape, is_fortran, self.dtype = read_header(stream)
+        self._strides = [
+            math.prod(self.shape[:axis] if is_fortran else self.shape[axis + 1 :]) for axis in range(len(self.shape))
+        ]
         self._stream, self._start = stream, stream.tell()
 
-    def __getitem__(self, index: tuple[Any, ...]) -> Any:
-        if self._is_fortran or not self.shape:
-            return self._whole[index]
-        # Only the run of the file that holds the slice is read.
-        spans = [
-            range(size)[at if isinstance(at, slice) else slice(at, at + 1)]
-            for size, at in zip(self.shape, index, strict=True)
-        ]
-        first, last = (int(np.ravel_multi_index([span[end] for span in spans], self.shape)) for end in (0, -1))
-        count, size = max(map(len, spans)), self.dtype.itemsize
-        self._stream.seek(self._start + first * size)
-        values = np.frombuffer(self._stream.read((last + 1 - first) * size), self.dtype, last + 1 - first)
-        return values[:: max(1, (last - first) // max(1, count - 1))]
-
-    @cached_property
-    def _whole(self) -> Array:
-        self._stream.seek(0)
-        return npy.read_array(self._stream)
+    def __getitem__(self, index: tuple[int | slice, ...]) -> Array:
+        """A vector, for an index with at most one slice. Only the run of the file that holds it is read."""
+        first, count, step = 0, 1, 1
+        for at, size, stride in zip(index, self.shape, self._strides, strict=True):
+            if isinstance(at, slice):
+                span = range(size)[at]
+                at, count, step = span.start, len(span), stride
+            first += at * stride
+        length = (count - 1) * step + 1
+        self._stream.seek(self._start + first * self.dtype.itemsize)
+        return np.frombuffer(self._stream.read(length * self.dtype.itemsize), self.dtype, length)[::step]
 
 
-def read_numpy(path: Path, stack: ExitStack) -> Contents:
+def read(path: Path, stack: ExitStack) -> Contents:
     variables = Variables(path)
     if path.suffix.lower() == ".npy":
         streams: dict[str, IO[bytes]] = {path.stem: stack.enter_context(path.open("rb"))}

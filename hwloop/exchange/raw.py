@@ -63,21 +63,24 @@ class RawSamples:
 
         def chunks() -> Iterator[Array]:
             done = 0
-            for start, end in self.spans:
-                for place in range(start, end - size + 1, CHUNK_SAMPLES * size):
-                    stored = np.empty(
-                        (min(CHUNK_SAMPLES, (end - place) // size), self.channels, rails_per_sample), self.rail
-                    )
-                    self.file.seek(place)
-                    if self.file.readinto(stored.data) < stored.nbytes:  # type: ignore[attr-defined]
-                        raise InputError(f"{self.path} is shorter than it should be. Copy it again.")
-                    rails = stored[:, channel].reshape(-1)
-                    if self.rail.kind == "f" and not _in_range(rails):
-                        raise InputError(self._implausible(rails, done, likely))
-                    scaled, done = np.ascontiguousarray(to_full_scale(rails)), done + len(stored)
-                    yield scaled.view(np.complex64) if self.is_complex else scaled.astype(np.complex64)
+            for stored in self._blocks(size):
+                rails = stored.view(self.rail).reshape(-1, self.channels, rails_per_sample)[:, channel].reshape(-1)
+                if self.rail.kind == "f" and not _in_range(rails):
+                    raise InputError(self._implausible(rails, done, likely))
+                scaled, done = np.ascontiguousarray(to_full_scale(rails)), done + len(stored)
+                yield scaled.view(np.complex64) if self.is_complex else scaled.astype(np.complex64)
 
         return Recording(sum((end - start) // size for start, end in self.spans), chunks, rate_hz)
+
+    def _blocks(self, size: int) -> Iterator[Array]:
+        """Bytes, as `(samples, size)`."""
+        for start, end in self.spans:
+            for place in range(start, end - size + 1, CHUNK_SAMPLES * size):
+                block = np.empty((min(CHUNK_SAMPLES, (end - place) // size), size), np.uint8)
+                self.file.seek(place)
+                if self.file.readinto(block.data) < block.nbytes:  # type: ignore[attr-defined]
+                    raise InputError(f"{self.path} is shorter than it should be. Copy it again.")
+                yield block
 
     def _likelier_dtype(self) -> str:
         """What to suggest if the samples prove implausible. Floats read as integers never do, so that stops here."""

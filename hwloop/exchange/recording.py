@@ -2,15 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from hwloop.arrays import Array
-from hwloop.errors import HwloopError, InputError
 from hwloop.exchange.origin import Origin
 
 CHUNK_SAMPLES = 2**19
@@ -45,7 +42,7 @@ class Channel:
 
 @dataclass(frozen=True)
 class Contents:
-    channels: dict[Name, Channel] = field(default_factory=dict)
+    channels: dict[Name, Channel]
     origin: Origin | None = None
     """If hwloop exported the file. Then there is one channel for each of its points."""
 
@@ -127,31 +124,3 @@ def in_chunks(pieces: Iterable[Array], size: int | None = None) -> Iterator[Arra
             held = [joined[-count:]] if count else []
     if count:
         yield np.concatenate(held)
-
-
-def interleaved(channel: Channel) -> Channel:
-    """A real channel read as I, Q, I, Q, ..."""
-
-    def load() -> Recording:
-        rails = channel.load()
-        if rails.length % 2:
-            raise InputError(f"A channel of {rails.length} values, an odd number, cannot be interleaved I and Q.")
-
-        def chunks() -> Iterator[Array]:
-            return (np.ascontiguousarray(chunk.real).view(np.complex64) for chunk in in_chunks(rails.chunks()))
-
-        return Recording(rails.length // 2, chunks, rails.rate_hz, rails.rate_doubt)
-
-    return Channel(load, f"c{channel.dtype[1:]}", channel.named)
-
-
-@contextmanager
-def reading(path: Path, kind: str) -> Iterator[None]:
-    """Each format's library has its own ways to fail on a bad file. To the user they are all one."""
-    try:
-        yield
-    except (HwloopError, MemoryError):
-        raise
-    except Exception as error:
-        cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")[:200]
-        raise InputError(f"{path} cannot be read as {kind}: {cause}. Check that it is one, and is whole.") from error

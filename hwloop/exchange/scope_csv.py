@@ -3,7 +3,7 @@
 import logging
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import islice
@@ -15,7 +15,7 @@ import numpy as np
 from hwloop.arrays import Array
 from hwloop.errors import InputError
 from hwloop.exchange.csv_columns import is_number
-from hwloop.exchange.csv_layout import Layout, find_layout, open_text, split
+from hwloop.exchange.csv_layout import TableLayout, find_layout, open_text, split
 from hwloop.exchange.rates import axis_rate
 from hwloop.exchange.recording import Channel, Contents, Recording, to_samples
 
@@ -23,9 +23,10 @@ log = logging.getLogger("hwloop")
 
 _BLOCK_CHARACTERS = 2**20
 _BLOCK_ROWS = 2**17
+_SLOW_LINES = 256
 
 
-def read_csv(path: Path, stack: ExitStack) -> Contents:
+def read(path: Path, stack: ExitStack) -> Contents:
     layout = find_layout(path)
     table = _Table(path, layout, stack.enter_context(tempfile.TemporaryFile()))  # noqa: SIM115
     return Contents(
@@ -49,7 +50,7 @@ class _Extent:
 class _Table:
     """The text is parsed once, into a scratch file: the rate needs all the times before the first sample is used."""
 
-    def __init__(self, path: Path, layout: Layout, spool: IO[bytes]) -> None:
+    def __init__(self, path: Path, layout: TableLayout, spool: IO[bytes]) -> None:
         self._path, self._layout, self._spool = path, layout, spool
         self._columns = [*layout.signals, *dict.fromkeys(signal.time for signal in layout.signals if signal.time)]
         self._extents = [_Extent() for _ in self._columns]
@@ -74,10 +75,8 @@ class _Table:
         row_bytes = 8 * len(self._columns)
         for row in range(first, end, _BLOCK_ROWS):
             self._spool.seek(row * row_bytes)
-            block = np.frombuffer(self._spool.read(min(_BLOCK_ROWS, end - row) * row_bytes)).reshape(
-                -1, len(self._columns)
-            )
-            yield block[:, place] * self._columns[place].unit.scale
+            block = np.frombuffer(self._spool.read(min(_BLOCK_ROWS, end - row) * row_bytes))
+            yield block[place :: len(self._columns)] * self._columns[place].unit.scale
 
     @cached_property
     def _rows(self) -> int:
@@ -85,15 +84,9 @@ class _Table:
         with open_text(self._path) as file:
             for _ in islice(file, self._layout.first_line):
                 pass
-            while lines := file.readlines(_BLOCK_CHARACTERS):
-                # Only the parts that the fast parser refuses are read cell by cell.
-                whole = self._parse_quickly(lines)
-                for start in [0] if whole is not None else range(0, len(lines), 256):
-                    part = lines[start : start + 256]
-                    block = whole if whole is not None else self._parse_quickly(part)
-                    numbers = [line + start]
-                    if block is None:
-                        block, numbers = self._parse(part, line + start)
+            while text := file.read(_BLOCK_CHARACTERS) + file.readline():
+                lines = text.removesuffix("\n").split("\n")
+                for block, numbers in self._blocks(text, lines, line):
                     self._extend(block, rows, numbers)
                     self._spool.write(block.tobytes())
                     rows += len(block)
@@ -104,23 +97,36 @@ class _Table:
             )
         return rows
 
-    def _parse_quickly(self, lines: list[str]) -> Array | None:
+    def _blocks(self, text: str, lines: list[str], first_line: int) -> Iterator[tuple[Array, list[int]]]:
+        """Rows, and their lines if any cell may be empty. Only what the fast parser refuses is read cell by cell."""
+        if (block := self._parse_quickly(text, lines)) is not None:
+            yield block, []
+        elif len(lines) <= _SLOW_LINES:
+            yield self._parse(lines, first_line)
+        else:
+            for start in range(0, len(lines), _SLOW_LINES):
+                part = lines[start : start + _SLOW_LINES]
+                yield from self._blocks("\n".join(part), part, first_line + start)
+
+    def _parse_quickly(self, text: str, lines: list[str]) -> Array | None:
         """Rows that are all alike and all numbers, or None."""
-        layout, text = self._layout, "".join(lines)
-        separator, filled = layout.separator, [line for line in lines if line != "\n"] if "\n" in lines else lines
+        layout, separator = self._layout, self._layout.separator
         if self._footer or not text.strip() or (layout.decimal == "," and ("." in text or separator == ",")):
             return None
-        cells = split(filled[0], separator)
-        if any(cells[layout.width :]) or (separator != " " and text.count(separator) != len(filled) * (len(cells) - 1)):
+        cells = split(next(filter(None, lines)), separator)
+        if any(cells[layout.width :]):
             return None
         if layout.decimal == ",":
-            filled = text.replace(",", ".").split("\n")
-        with suppress(ValueError):
-            wanted = [*(column.index for column in self._columns), layout.lead]
-            delimiter = None if separator == " " else separator
-            block = np.loadtxt(filled, delimiter=delimiter, usecols=wanted, comments=None, quotechar='"', ndmin=2)
-            return block[:, :-1] if np.isfinite(block).all() else None
-        return None
+            lines = text.replace(",", ".").split("\n")
+        wanted = [column.index for column in self._columns]
+        wanted += [] if layout.lead in wanted else [layout.lead]
+        delimiter = None if separator == " " else separator
+        try:
+            block = np.loadtxt(lines, delimiter=delimiter, usecols=wanted, comments=None, quotechar='"', ndmin=2)
+        except ValueError:
+            return None
+        are_alike = delimiter is None or text.count(delimiter) == len(block) * (len(cells) - 1)
+        return block[:, : len(self._columns)] if are_alike and np.isfinite(block).all() else None
 
     def _parse(self, lines: list[str], first_line: int) -> tuple[Array, list[int]]:
         """Cell by cell, with NaN for an empty one. Also gives each row's line."""
@@ -164,6 +170,7 @@ class _Table:
         return np.nan
 
     def _extend(self, block: Array, row: int, lines: list[int]) -> None:
+        """Note where each column has values in the `block` that starts at `row`, and any gap between them."""
         for column, extent, present in zip(self._columns, self._extents, ~np.isnan(block.T), strict=True):
             filled = np.flatnonzero(present)
             if len(filled) and extent.first is None:

@@ -27,14 +27,12 @@ from hwloop.files import replacing
 _ORIGIN = "hwloop:export"
 
 
-def read_sigmf(path: Path, stack: ExitStack) -> Contents:
+def read(path: Path, stack: ExitStack) -> Contents:
     """The library finds and checks the data. hwloop reads it, so that it is scaled as on every other path."""
     with warnings.catch_warnings(action="ignore"):
-        handle = _open_pair(path) if path.suffix in (".sigmf-meta", ".sigmf-data") else _open_archive(path)
-    stored, count = (
-        dtype_info(handle.get_global_field("core:datatype")),
-        handle.get_global_field("core:num_channels", 1),
-    )
+        handle = _open_pair(path) if path.suffix.lower().startswith(".sigmf-") else _open_archive(path)
+    stored = dtype_info(handle.get_global_field("core:datatype"))
+    count = handle.get_global_field("core:num_channels", 1)
     size, captures = stored["sample_size"] * count, handle.get_captures()
     spans = [(handle.data_offset, handle.data_offset + handle.sample_count * size)]
     if any(capture.get("core:header_bytes") for capture in captures):
@@ -79,17 +77,22 @@ def _open_archive(path: Path) -> Any:
     return sigmf.fromarchive(path)
 
 
+def _targets(path: Path) -> list[Path]:
+    """The archive, or the description and the data."""
+    if path.suffix.lower() == ".sigmf":
+        return [path]
+    return [path.with_suffix(".sigmf-meta"), path.with_suffix(".sigmf-data")]
+
+
 @contextmanager
 def _pair(path: Path, force: bool) -> Iterator[tuple[Path, Path]]:
     """Scratch names for the data and its description, which end up as a pair of files or as one archive."""
     with ExitStack() as stack:
-        if path.suffix != ".sigmf":
-            data, meta = (
-                stack.enter_context(replacing(path.with_suffix(f".sigmf-{part}"), force)) for part in ("data", "meta")
-            )
-            yield data, meta
+        scratches = [stack.enter_context(replacing(target, force)) for target in _targets(path)]
+        if len(scratches) == 2:
+            yield scratches[1], scratches[0]
             return
-        scratch = stack.enter_context(replacing(path, force))
+        (scratch,) = scratches
         data, meta = scratch.with_suffix(".sigmf-data"), scratch.with_suffix(".sigmf-meta")
         for part in data, meta:
             stack.callback(part.unlink, missing_ok=True)
@@ -124,7 +127,7 @@ def write_sigmf(
                 file.write(rails := encode_raw(chunk, dtype).data)
                 digest.update(rails)
         described = {
-            "core:datatype": dtype + "_le" * (rail_type(dtype).itemsize > 1),
+            "core:datatype": f"{dtype}_le" if rail_type(dtype).itemsize > 1 else dtype,
             "core:sample_rate": rate_hz,
             "core:version": sigmf.__specification__,
             "core:sha512": digest.hexdigest(),
@@ -137,4 +140,4 @@ def write_sigmf(
         meta.write_text(
             json.dumps({"global": described, "captures": captures, "annotations": ordered}, indent=1), "utf-8"
         )
-    return [path] if path.suffix == ".sigmf" else [path.with_suffix(".sigmf-meta"), path.with_suffix(".sigmf-data")]
+    return _targets(path)

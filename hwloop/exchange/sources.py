@@ -1,6 +1,5 @@
 """Opening a recording of any format."""
 
-import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -11,28 +10,25 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from hwloop.arrays import Array
+from hwloop.arrays import Array, peak_rail
 from hwloop.capture.reader import Capture, open_capture
 from hwloop.capture.schema import FORMAT
-from hwloop.errors import InputError
-from hwloop.exchange.channels import choose_channel
+from hwloop.errors import HwloopError, InputError
+from hwloop.exchange.channels import choose_channel, interleaved
 from hwloop.exchange.origin import Origin
 from hwloop.exchange.raw import DTYPES, RawSamples, known_dtype, rail_type, resolve_dtype
-from hwloop.exchange.recording import Channel, Contents, Recording, interleaved, reading
+from hwloop.exchange.recording import Channel, Contents, Recording
 
-# Each library is imported only for a file that needs it.
 _FORMATS = {
-    (".sigmf-meta", ".sigmf-data", ".sigmf", ".sigmf.gz", ".sigmf.xz", ".sigmf.zip"): (
-        "SigMF",
-        "sigmf_files",
-        "read_sigmf",
-    ),
-    (".npy", ".npz"): ("a NumPy file", "numpy_files", "read_numpy"),
-    (".mat",): ("a MATLAB file", "matlab", "read_matlab"),
-    (".h5", ".hdf5"): ("HDF5", "matlab", "read_matlab"),
-    (".tdms",): ("TDMS", "tdms", "read_tdms"),
-    (".csv", ".tsv", ".txt", ".lvm"): ("a table of samples", "scope_csv", "read_csv"),
+    (".sigmf-meta", ".sigmf-data", ".sigmf", ".sigmf.gz", ".sigmf.xz", ".sigmf.zip"): ("SigMF", "sigmf_files"),
+    (".npy", ".npz"): ("a NumPy file", "numpy_files"),
+    (".mat",): ("a MATLAB file", "matlab"),
+    (".h5", ".hdf5"): ("HDF5", "matlab"),
+    (".tdms",): ("TDMS", "tdms"),
+    (".csv", ".tsv", ".txt", ".lvm"): ("a table of samples", "scope_csv"),
 }
+"""By suffix: what to call the format, and the module whose `read` opens it. That is imported only when needed."""
+_RAW = "raw samples"
 _LARGEST = 1e12
 
 
@@ -55,49 +51,65 @@ def open_source(
         raise InputError(f"{path} holds no samples: it is empty.")
     dtype = dtype and resolve_dtype(dtype)
     with ExitStack() as stack:
-        if is_capture(path):
-            if dtype or channel:
-                raise InputError(f"{path} is a capture, so --dtype and --channel do not apply. Leave them out.")
-            capture = stack.enter_context(open_capture(path))
-            columns = [(point.rx_samples, point.sample_rate_hz) for point in capture.recorded]
-            recordings = [Recording(len(samples), samples.batches, rate_hz) for samples, rate_hz in columns]
-            yield Source(recordings, Origin.of(capture, capture.recorded), capture)
+        if not _is_capture(path):
+            yield _open_recording(path, dtype, channel, complex_link, stack)
             return
-        kind, read = _reader(path, dtype)
-        with reading(path, kind):
-            contents = read(path, stack)
-            chosen, origin = list(contents.channels.values()), contents.origin
-            if origin is None or channel is not None:
-                one = choose_channel(path, contents.channels, channel, complex_link)
-                origin = origin and origin.model_copy(update={"points": [origin.points[chosen.index(one)]]})
-                chosen = [one]
-            recordings = [_as_dtype(path, one, dtype).load() for one in chosen]
-        if kind != "raw samples":
-            recordings = [replace(one, chunks=partial(_checked, path, kind, one)) for one in recordings]
-        yield Source(recordings, origin)
+        if dtype or channel:
+            raise InputError(f"{path} is a capture, so --dtype and --channel do not apply. Leave them out.")
+        capture = stack.enter_context(open_capture(path))
+        columns = [(point.rx_samples, point.sample_rate_hz) for point in capture.recorded]
+        recordings = [Recording(len(samples), samples.batches, rate_hz) for samples, rate_hz in columns]
+        yield Source(recordings, Origin.of(capture, capture.recorded), capture)
 
 
-def is_capture(path: Path) -> bool:
+def _open_recording(path: Path, dtype: str | None, channel: str | None, complex_link: bool, stack: ExitStack) -> Source:
+    kind, read = _reader(path, dtype)
+    with _reading(path, kind):
+        contents = read(path, stack)
+        chosen, origin = list(contents.channels.values()), contents.origin
+        if origin is None or channel is not None:
+            one = choose_channel(path, contents.channels, channel, complex_link)
+            origin = origin and origin.model_copy(update={"points": [origin.points[chosen.index(one)]]})
+            chosen = [one]
+        recordings = [_as_dtype(path, one, dtype).load() for one in chosen]
+    if kind != _RAW:  # Raw samples check themselves, and suggest another dtype.
+        recordings = [replace(one, chunks=partial(_checked, path, kind, one)) for one in recordings]
+    return Source(recordings, origin)
+
+
+@contextmanager
+def _reading(path: Path, kind: str) -> Iterator[None]:
+    """Each format's library has its own ways to fail on a bad file. To the user they are all one."""
+    try:
+        yield
+    except (HwloopError, MemoryError):
+        raise
+    except Exception as error:
+        cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")[:200]
+        raise InputError(f"{path} cannot be read as {kind}: {cause}. Check that it is one, and is whole.") from error
+
+
+def _is_capture(path: Path) -> bool:
     if path.suffix == ".partial":
         return True
     if not h5py.is_hdf5(path):
         return False
-    with reading(path, "HDF5"), h5py.File(path, "r", locking=False) as file:
+    with _reading(path, "HDF5"), h5py.File(path, "r", locking=False) as file:
         return str(file.attrs.get("format")) == FORMAT
 
 
 def _reader(path: Path, dtype: str | None) -> tuple[str, Callable[[Path, ExitStack], Contents]]:
     is_bare = dtype and path.suffix == ".sigmf-data" and not path.with_suffix(".sigmf-meta").exists()
-    for suffixes, (kind, module, function) in _FORMATS.items():
+    for suffixes, (kind, module) in _FORMATS.items():
         if path.name.lower().endswith(suffixes) and not is_bare:
-            return kind, getattr(import_module(f"hwloop.exchange.{module}"), function)
+            return kind, import_module(f"hwloop.exchange.{module}").read
     if (name := dtype or known_dtype(path.suffix[1:])) is None:
         raise InputError(
             f"The name {path.name} does not say how samples are stored. For raw samples, give --dtype as one of "
             f"{', '.join(DTYPES)}. Other files go by their suffix: "
             ".sigmf-meta, .sigmf, .npy, .npz, .mat, .h5, .tdms, .csv."
         )
-    return "raw samples", partial(_read_raw, name)
+    return _RAW, partial(_read_raw, name)
 
 
 def _read_raw(dtype: str, path: Path, stack: ExitStack) -> Contents:
@@ -109,9 +121,10 @@ def _read_raw(dtype: str, path: Path, stack: ExitStack) -> Contents:
 def _as_dtype(path: Path, channel: Channel, dtype: str | None) -> Channel:
     """Where the file states its type, `--dtype` can only add that a real vector holds I and Q in turn."""
     # Floats of any width, and numbers in text, are all read as 32-bit floats.
-    if dtype in (None, channel.dtype, re.sub(r"^([cr])(?:f64)?$", r"\1f32", channel.dtype)):
+    read_as = {"r": "rf32", "c": "cf32", "rf64": "rf32", "cf64": "cf32"}.get(channel.dtype)
+    if dtype in (None, channel.dtype, read_as):
         return channel
-    if dtype == f"c{channel.dtype[1:]}":
+    if channel.dtype[0] == "r" and dtype in (f"c{stored[1:]}" for stored in (channel.dtype, read_as) if stored):
         return interleaved(channel)
     stored = channel.dtype if channel.dtype[1:] else "text"
     raise InputError(f"{path} stores its samples as {stored}, not {dtype}. Leave --dtype out.")
@@ -119,10 +132,10 @@ def _as_dtype(path: Path, channel: Channel, dtype: str | None) -> Channel:
 
 def _checked(path: Path, kind: str, recording: Recording) -> Iterator[Array]:
     done = 0
-    with reading(path, kind):
+    with _reading(path, kind):
         for chunk in recording.chunks():
-            rails = chunk.view(np.float32)
-            if not max(rails.max(initial=0), -rails.min(initial=0)) < _LARGEST:
+            if not peak_rail(chunk) < _LARGEST:
+                rails = chunk.view(np.float32)
                 index = int(np.argmin(np.abs(rails) < _LARGEST))
                 raise InputError(
                     f"Sample {done + index // 2} of {path} is {rails[index]:.3g}, which no receiver gives. Instruments "

@@ -10,12 +10,13 @@ import numpy as np
 
 from hwloop.arrays import Array
 from hwloop.errors import InputError
-from hwloop.exchange.recording import Contents, dtype_name, in_chunks, interleaved
+from hwloop.exchange.channels import interleaved
+from hwloop.exchange.recording import Contents, dtype_name, in_chunks
 from hwloop.exchange.units import parse_unit
 from hwloop.exchange.variables import Variables, Vector
 
 
-def read_tdms(path: Path, stack: ExitStack) -> Contents:
+def read(path: Path, stack: ExitStack) -> Contents:
     try:
         from nptdms import TdmsFile
     except ImportError:

@@ -67,11 +67,10 @@ class Variables:
         if size <= 1 or dtype_name(array.dtype) is None:
             return
         along = int(np.argmax(shape))
-        columns = (
-            list(np.ndindex(*shape[:along], 1, *shape[along + 1 :])) if size <= _MOST_COLUMNS * shape[along] else []
-        )
-        if not columns:
+        if size > _MOST_COLUMNS * shape[along]:
             self.skip(name, f"{' x '.join(map(str, shape))}, so the order of its samples is unknown", size)
+            return
+        columns = list(np.ndindex(*shape[:along], 1, *shape[along + 1 :]))
         for number, index in enumerate(columns):
             vector = Vector(shape[along], array.dtype, partial(_slices, array, along, index), len(columns) == 1)
             self.vectors[name if vector.named else (*name, str(number))] = vector
