@@ -11,7 +11,7 @@ from hwloop.cli.display import print_json, print_table, progress_bar
 from hwloop.errors import InputError
 
 if TYPE_CHECKING:
-    from hwloop.learn.mapper import MapperTraining
+    from hwloop.learn.mapper.training import MapperTraining
 
 
 @command("mapper", train)

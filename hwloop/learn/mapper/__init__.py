@@ -1,7 +1,16 @@
-"""Learned constellations and demappers: trained through a link model, through the bench itself, or on a capture."""
+"""Learned constellations and demappers, trained through a link model, a twin or the bench itself.
 
-from hwloop.learn.mapper.model import Mapper, load_mapper
-from hwloop.learn.mapper.offline import demapper_receiver, train_demapper
-from hwloop.learn.mapper.training import MapperTraining, train_mapper
+`model` and `demapper` are the networks, and `starts` the first constellations. `descent` is the training loop, with its
+`optimisers` and its `gradients`. `trips` sends frames through the bench, `twinning` trains through a twin of it, and
+`training` is the command.
+"""
 
-__all__ = ["Mapper", "MapperTraining", "demapper_receiver", "load_mapper", "train_demapper", "train_mapper"]
+from typing import TYPE_CHECKING
+
+from hwloop.lazy import lazy_names
+
+if TYPE_CHECKING:
+    from hwloop.learn.mapper.model import load_mapper as load_mapper
+    from hwloop.learn.mapper.training import train_mapper as train_mapper
+
+__getattr__, __dir__ = lazy_names(__name__, {"load_mapper": "model", "train_mapper": "training"})

@@ -14,8 +14,9 @@ from hwloop.phy.detectors.slicer import nearest_labels
 from hwloop.phy.waveform import Waveform
 from hwloop.phy.widely_linear import Equaliser, fit_frames
 
-_TILE_VALUES = 2**17
+_TILE_VALUES = 2**18
 _PAPER_UNITS, _UNITS = 128, 48
+_NATS_PER_BIT = math.log(2)
 
 
 @dataclass(frozen=True)
@@ -37,16 +38,12 @@ class Observation:
     def __getitem__(self, chosen: slice | Tensor) -> "Observation":
         return Observation(*(getattr(self, field.name)[chosen] for field in fields(self)))
 
-    @classmethod
-    def joined(cls, parts: list["Observation"], device: torch.device) -> "Observation":
-        return cls(*(torch.cat([getattr(part, field.name) for part in parts]).to(device) for field in fields(cls)))
-
     def with_jitter(self, variance: float) -> "Observation":
         """For points that were moved at random before they were sent, which the pilots do not show."""
         return replace(self, variance=self.variance + variance)
 
 
-def sdnr_db(equaliser: Equaliser) -> float:
+def mean_sdnr_db(equaliser: Equaliser) -> float:
     """Of the equalised symbols, averaged in dB over frames and carriers."""
     return float(-decibels(equaliser.variance).mean())
 
@@ -86,7 +83,7 @@ class Demapper(nn.Module):
         self.bits, self.bare = bits, bare
         units = _PAPER_UNITS if bare else _UNITS
         first, second = nn.Linear(3 if carriers == 1 else 8, units), nn.Linear(units, units)
-        self.hidden = nn.Sequential(first, nn.ReLU(), second, nn.ReLU())
+        self.hidden = nn.Sequential(first, nn.ReLU(inplace=True), second, nn.ReLU(inplace=True))
         self.last = nn.Linear(units, bits if bare else 5)
         if bare:
             for layer in (first, second, self.last):
@@ -100,45 +97,52 @@ class Demapper(nn.Module):
 
     def forward(self, seen: Observation, points: Tensor) -> Tensor:
         """LLRs `(symbols, bits)`, above 0 for bit 1. `points` `(2^m, 2)` holds I and Q."""
-        low, high = self.sdnr_range
-        # A network is not to be trusted outside the SDNRs that it was trained on.
-        sdnr = ((-10 * seen.variance.log10()).clamp(low, high) - (low + high) / 2) / (3 + (high - low) / 2)
-        misses = (seen.context[:, -1:] / seen.variance[:, None]).clamp(0.1, 30).log()
-        inputs = torch.cat([seen.rails, sdnr[:, None], seen.context[:, :-1], 2 * misses], 1)
-        outputs: Tensor = self.last(self.hidden(inputs))
+        outputs: Tensor = self.last(self.hidden(self._inputs(seen)))
         if self.bare:
             return outputs
         move_i, move_q, widening, stretch_i, stretch_q = outputs.T.contiguous()
         reach = (seen.variance + 1e-3).sqrt()
         i, q = seen.rails[:, 0] + reach * move_i, seen.rails[:, 1] + reach * move_q
+        # The noise's impropriety r, kept inside the unit circle.
         real, imag = seen.pseudo_variance.T / seen.variance + torch.stack([stretch_i, stretch_q]) / 2
-        shrink = (real**2 + imag**2).clamp(min=0.9).div(0.9).rsqrt()
+        shrink = (real * real + imag * imag).clamp(min=0.9).div(0.9).rsqrt()
         real, imag = real * shrink, imag * shrink
-        weight = widening.clamp(-4, 12).neg().exp() / (seen.variance * (1 - real**2 - imag**2))
-        # With the error d and the impropriety r, the metric is Re(conj(r) d^2) - |d|^2, less what all points share.
-        terms = [i - real * i - imag * q, q + real * q - imag * i, torch.ones_like(i), real, imag]
+        precision = widening.clamp(-4, 12).neg().exp() / (seen.variance * (1 - real * real - imag * imag))
+        # With the error d, a point's metric is precision (Re(conj(r) d^2) - |d|^2), less what all points share.
         x, y = points.T
-        moments = torch.stack([2 * x, 2 * y, -(x**2) - y**2, x**2 - y**2, 2 * x * y], 1)
-        metrics = moments @ (torch.stack(terms) * weight)
-        sums: Tensor = (self.members @ (metrics - metrics.detach().amax(0)).clamp(min=-MOST_LLR).exp()).log()
+        by_point = torch.stack([2 * x, 2 * y, -x * x - y * y, x * x - y * y, 2 * x * y], 1)
+        by_symbol = torch.stack([i - real * i - imag * q, q + real * q - imag * i, torch.ones_like(i), real, imag])
+        return self._bit_llrs(by_point / _NATS_PER_BIT @ (by_symbol * precision))
+
+    def _inputs(self, seen: Observation) -> Tensor:
+        low, high = self.sdnr_range
+        # A network is not to be trusted outside the SDNRs that it was trained on.
+        sdnr = ((-10 * seen.variance.log10()).clamp(low, high) - (low + high) / 2) / (3 + (high - low) / 2)
+        misses = (seen.context[:, -1:] / seen.variance[:, None]).clamp(0.1, 30).log()
+        return torch.cat([seen.rails, sdnr[:, None], seen.context[:, :-1], 2 * misses], 1)
+
+    def _bit_llrs(self, metrics: Tensor) -> Tensor:
+        """From log-likelihoods `(2^m, symbols)`, in place. They are to base 2, which is several times as fast."""
+        least = -MOST_LLR / _NATS_PER_BIT
+        metrics = nn.functional.threshold_(metrics.sub_(metrics.detach().amax(0)), least, least)
+        sums: Tensor = (self.members @ metrics.exp2()).log()
         return (sums[: self.bits] - sums[self.bits :]).T
 
-    def losses(self, seen: Observation, points: Tensor, labels: Tensor) -> Tensor:
+    def losses(self, llrs: Tensor, labels: Tensor) -> Tensor:
         """Bitwise cross-entropy `(symbols, bits)`, in bits. The BMI is m less the mean of its sum."""
         sent = self.members[: self.bits].T[labels]
-        return nn.functional.binary_cross_entropy_with_logits(self(seen, points), sent, reduction="none") / math.log(2)
+        return nn.functional.binary_cross_entropy_with_logits(llrs, sent, reduction="none") / _NATS_PER_BIT
 
     @torch.no_grad()
-    def llrs(self, seen: Observation, points: Tensor) -> Array:
-        """As `forward`, a tile at a time so as to stay in the cache."""
-        step = _TILE_VALUES // max(len(points), 32)
-        tiles = [self(seen[first : first + step], points) for first in range(0, max(len(seen), 1), step)]
-        return torch.cat(tiles).cpu().numpy()
+    def llrs(self, seen: Observation, points: Tensor) -> Tensor:
+        """As `forward` with no gradient, a tile at a time so as to stay in the cache."""
+        step = _TILE_VALUES // max(len(points), 64)
+        return torch.cat([self(seen[first : first + step], points) for first in range(0, max(len(seen), 1), step)])
 
     def demap(self, waveform: Waveform, points: Array, outputs: Array, pilot_outputs: Array, pilots: Array) -> Array:
         """Float32 `(frames, symbols, carriers, bits)`, for matched-filter outputs `(frames, rows, carriers)`."""
         seen = observe(fit_frames(waveform, pilot_outputs, pilots, self.bare), torch.tensor(outputs), points)
-        return self.llrs(seen, as_rails(points)).reshape(*outputs.shape, self.bits)
+        return self.llrs(seen, as_rails(points)).numpy().reshape(*outputs.shape, self.bits)
 
 
 def as_rails(points: Array) -> Tensor:

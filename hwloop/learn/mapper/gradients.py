@@ -9,7 +9,7 @@ from torch import Tensor
 from hwloop.channel.impairments import white_noise
 from hwloop.channel.link import Link
 from hwloop.channel.symbols import SymbolLink
-from hwloop.learn.mapper.demapper import Demapper, Observation, as_complex, observe, sdnr_db
+from hwloop.learn.mapper.demapper import Demapper, Observation, as_complex, mean_sdnr_db, observe
 from hwloop.learn.mapper.model import draw_pilots, sounded_sdnr_db
 from hwloop.learn.mapper.trips import Courier, Usage
 from hwloop.phy.widely_linear import fit_frames
@@ -58,7 +58,7 @@ class Backpropagation:
         equaliser = fit_frames(waveform, pilot_outputs.detach().numpy(), pilots, demapper.bare)
         seen = observe(equaliser, outputs, as_complex(points)).with_jitter(jitter)
         self._usage.channel_uses += len(labels)
-        levels = demapper.losses(seen, points * (1 + jitter) ** -0.5, labels).mean(0)
+        levels = demapper.losses(demapper(seen, points * (1 + jitter) ** -0.5), labels).mean(0)
         return levels.sum(), levels.detach()
 
 
@@ -76,9 +76,8 @@ class GaussianPolicy:
         self.shape = courier.frames_for(BURST_SYMBOLS), waveform.symbols, waveform.carriers
 
     def sdnr_db(self, esn0_db: float | None, bare: bool) -> float:
-        waveform = self._courier.waveform
-        trip = self._courier.send(waveform.constellation, self.shape[0], esn0_db)
-        return sdnr_db(fit_frames(waveform, trip.pilot_outputs, trip.pilots, bare))
+        trip = self._courier.send(self._courier.waveform.constellation, self.shape[0], esn0_db)
+        return mean_sdnr_db(trip.equaliser(bare))
 
     def measure(
         self, demapper: Demapper, points: Tensor, esn0_db: float | None, jitter: float, rng: np.random.Generator
@@ -88,16 +87,15 @@ class GaussianPolicy:
         plain = max(1, min(values // 4, _DEMAPPER_SYMBOLS // frames)) if jitter else values
         offsets = jitter**0.5 * white_noise(np.empty((frames, values), np.complex64), rng)
         offsets[:, :plain] = 0
-        points = points * (1 + jitter * (1 - plain / values)) ** -0.5
-        offsets *= (1 + jitter * (1 - plain / values)) ** -0.5
+        to_unit_power = (1 + jitter * (1 - plain / values)) ** -0.5
+        points, offsets = points * to_unit_power, offsets * to_unit_power
         trip = self._courier.send(as_complex(points), frames, esn0_db, offsets.reshape(self.shape))
 
-        equaliser = fit_frames(self._courier.waveform, trip.pilot_outputs, trip.pilots, demapper.bare)
-        seen = observe(equaliser, torch.from_numpy(trip.outputs), as_complex(points))
+        seen = observe(trip.equaliser(demapper.bare), torch.from_numpy(trip.outputs), trip.points)
         labels = torch.from_numpy(trip.labels).long().ravel()
         places = torch.arange(len(labels)).view(-1, values)
         taught, tried = places[:, :plain].ravel()[:BURST_SYMBOLS], places[:, plain:].ravel()
-        levels = demapper.losses(seen[taught], points.detach(), labels[taught]).mean(0)
+        levels = demapper.losses(demapper(seen[taught], points.detach()), labels[taught]).mean(0)
         if not len(tried):
             return levels.sum(), levels.detach()
 
@@ -117,9 +115,7 @@ class GaussianPolicy:
 @torch.no_grad()
 def _policy_gradient(demapper: Demapper, seen: Observation, points: Tensor, labels: Tensor, moves: Tensor) -> Tensor:
     """The loss's slope at each point `(2^m, 2)`: the mean of `(loss - baseline) move / variance` over its trials."""
-    step = 2**17 // max(len(points), 32)
-    parts = [slice(first, first + step) for first in range(0, len(labels), step)]
-    losses = torch.cat([demapper.losses(seen[part], points, labels[part]).sum(1) for part in parts])
+    losses = demapper.losses(demapper.llrs(seen, points), labels).sum(1)
     baselines = labels.bincount(losses, len(points)) / labels.bincount(minlength=len(points)).clamp(min=1)
     trials = (losses - baselines[labels])[:, None] * moves / (moves.square().mean() * len(labels))
     return torch.zeros_like(points).index_add_(0, labels, trials)

@@ -11,9 +11,9 @@ from hwloop.arrays import Array
 from hwloop.capture.splits import waveform_differences
 from hwloop.channel.symbols import SymbolLink
 from hwloop.errors import InputError
-from hwloop.learn import fitting
-from hwloop.learn.devices import one_thread
-from hwloop.learn.mapper.demapper import Demapper, as_complex, as_rails, sdnr_db
+from hwloop.learn.devices import one_thread, seeded
+from hwloop.learn.fitting import load_weights, weights_of
+from hwloop.learn.mapper.demapper import Demapper, as_complex, as_rails, mean_sdnr_db
 from hwloop.learn.mapper.starts import best_start
 from hwloop.modelfile import ModelFile, read_model
 from hwloop.phy.constellation import qam
@@ -121,19 +121,24 @@ class Mapper(nn.Module):
         if differences := waveform_differences(waveform.model_copy(update=same_points), self.waveform):
             raise InputError(f"The mapper was trained for another waveform: here {differences}. Train one for this.")
 
-    def to_file(self, kind: str = KIND, **config: Any) -> ModelFile:
+    def to_file(self, **config: Any) -> ModelFile:
         table = as_rails(self.table).numpy()
         points = tuple(map(tuple, table.tolist()))
         waveform = self.waveform.model_copy(update={"modulation": "table", "points": points})
-        tensors = weights(self) | {"constellation": table}
-        return ModelFile(kind, tensors, {"bits": self.bits, "bare": self.demapper.bare, **config}, waveform)
+        tensors = weights_of(self) | {"constellation": table}
+        return ModelFile(KIND, tensors, {"bits": self.bits, "bare": self.demapper.bare, **config}, waveform)
 
     @classmethod
     def from_file(cls, model: ModelFile) -> "Mapper":
+        corrupt = "The mapper's file is corrupt: its weights do not fit its description. Restore it from a copy."
         if model.waveform is None:
-            raise InputError("The mapper's file is corrupt: it names no waveform. Restore it from a copy.")
-        mapper = cls(model.waveform, bool(model.config.get("bare")))
-        load_weights(mapper, model)
+            raise InputError(corrupt)
+        with seeded(0, torch.device("cpu")):
+            mapper = cls(model.waveform, bool(model.config.get("bare")))
+        try:
+            load_weights(mapper, model.tensors)
+        except (KeyError, RuntimeError):
+            raise InputError(corrupt) from None
         return mapper
 
 
@@ -144,19 +149,6 @@ def load_mapper(path: str | Path) -> Mapper:
     return Mapper.from_file(model)
 
 
-def weights(module: nn.Module) -> dict[str, Array]:
-    return {name: tensor.cpu().numpy().copy() for name, tensor in module.state_dict().items()}
-
-
-def load_weights(module: nn.Module, model: ModelFile) -> None:
-    try:
-        fitting.load_weights(module, model.tensors)
-    except (KeyError, RuntimeError):
-        raise InputError(
-            f"The {model.kind}'s file is corrupt: its weights do not fit its description. Restore it from a copy."
-        ) from None
-
-
 def draw_pilots(waveform: Waveform, rows: int, rng: np.random.Generator) -> Array:
     return qam(2).take(rng.integers(4, size=(1, rows, waveform.carriers)))
 
@@ -165,4 +157,4 @@ def sounded_sdnr_db(link: SymbolLink, waveform: Waveform, esn0_db: float | None,
     """What a demapper measures on pilots."""
     rng = np.random.default_rng(0)
     pilots = draw_pilots(waveform, max(_SOUNDING_VALUES // waveform.carriers, _SOUNDING_ROWS), rng)
-    return sdnr_db(fit_frames(waveform, link(pilots, rng, esn0_db), pilots, bare))
+    return mean_sdnr_db(fit_frames(waveform, link(pilots, rng, esn0_db), pilots, bare))

@@ -1,7 +1,7 @@
 """`hwloop train mapper`."""
 
+import json
 import logging
-import time
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,22 +10,20 @@ import numpy as np
 import torch
 
 from hwloop.arrays import one_blas_thread
+from hwloop.bench.changes import lasting_settings
 from hwloop.bench.config import Bench
 from hwloop.bench.loading import BenchLike, load_bench, with_seed
 from hwloop.bench.session import is_simulated, open_bench
 from hwloop.bench.signals import uninterrupted
 from hwloop.channel.symbols import require_orthogonal
 from hwloop.errors import InputError, RunError
-from hwloop.files import require_new
+from hwloop.learn.checkpoint import Checkpoint
 from hwloop.learn.devices import one_thread, seeded
-from hwloop.learn.mapper import checkpoint
 from hwloop.learn.mapper.descent import Descent, find_levels
 from hwloop.learn.mapper.gradients import BURST_SYMBOLS, Backpropagation, GaussianPolicy, Gradients
-from hwloop.learn.mapper.model import KIND, Mapper
-from hwloop.learn.mapper.trips import Courier, Usage, with_points
-from hwloop.learn.mapper.twinning import train_on_twin
-from hwloop.learn.mapper.verify import UNKNOWN, Check, check
-from hwloop.modelfile import FramesSeen, ModelFile, write_model
+from hwloop.learn.mapper.model import Mapper
+from hwloop.learn.mapper.trips import Check, Courier, Usage, with_points
+from hwloop.modelfile import FramesSeen, ModelFile
 from hwloop.phy.constellation import qam
 from hwloop.phy.layout import frame_layout
 from hwloop.phy.transmit import require_sendable
@@ -39,7 +37,6 @@ _STEPS = {"conventional": 600, "rl": 750, "twin": 600}
 _PAPER_STEPS = {"conventional": 2500, "rl": 1500, "twin": 2500}
 _LEAST_BURSTS = 200
 _CHECK_SYMBOLS = 2**18
-_SAVE_EVERY_S = 2.0
 
 
 @dataclass
@@ -89,47 +86,42 @@ def train_mapper(
     code's waterfall as the range to train over. `resume` starts, continues from `out`.partial, or finds nothing to do.
     """
     bench = load_bench(bench, None if seed is None else {"run.seed": seed})
-    method = (method or ("conventional" if is_simulated(bench) else "twin")).lower()
+    method, preset = (method or ("conventional" if is_simulated(bench) else "twin")).lower(), preset.lower()
     bits = bench.waveform.bits_per_symbol if bits is None else bits
-    _check_request(bench, bits, method, preset := preset.lower(), steps, ebn0_db)
+    _check_request(bench, bits, method, preset, steps, ebn0_db)
     if bench.sweep:
         log.info("A mapper is for one setting, so the bench's [sweep] table is not run.")
-    out, partial = Path(out), checkpoint.checkpoint_path(Path(out))
-    earlier = checkpoint.earlier_run(out, resume, force)
-    if earlier is not None and bench.run.seed is None:
-        bench = load_bench(bench, {"run.seed": earlier.config["settings"]["run.seed"]})
-    bench = with_points(with_seed(bench), qam(bits))
-    settings = checkpoint.settings_of(bench, bits=bits, method=method, preset=preset, steps=steps, ebn0=ebn0_db)
-    if earlier is not None:
-        checkpoint.require_same(earlier, settings, out)
-        if earlier.kind == KIND:
-            log.info(f"{out} is finished already.")
-            stored = earlier.config["result"] | {"path": str(out)}
-            return MapperTraining(**{key: _as_it_was(value) for key, value in stored.items()})
-    require_new(out, force or earlier is not None)
 
-    usage = Usage(**earlier.config["usage"]) if earlier else Usage()
-    assert bench.run.seed is not None
-    with one_thread(), one_blas_thread(), seeded(bench.run.seed, torch.device("cpu")), open_bench(bench) as rig:
+    checkpoint = Checkpoint(out, resume=resume, force=force)
+    stored = checkpoint.earlier.config if checkpoint.earlier else {}
+    if checkpoint.earlier and "bare" not in stored:
+        raise InputError(f"{out} is not from `hwloop train mapper`, so it cannot be resumed. Choose another --out.")
+    bench = with_points(with_seed(bench, stored.get("settings", {}).get("run.seed")), qam(bits))
+    options = {"--bits": bits, "--method": method, "--preset": preset, "--steps": steps, "--ebn0": ebn0_db}
+    settings = json.loads(json.dumps(options | lasting_settings(bench, bench.table()), default=float))
+    if checkpoint.earlier:
+        checkpoint.require_same(stored["settings"], settings)
+    if checkpoint.is_finished:
+        log.info(f"{out} is finished already.")
+        figures = {key: _from_json(value) for key, value in stored["result"].items()}
+        return replace(MapperTraining(**figures), path=str(out))
+
+    usage, seed, cpu = Usage(**stored.get("usage", {})), settings["run.seed"], torch.device("cpu")
+    with checkpoint.advising(), one_thread(), one_blas_thread(), seeded(seed, cpu), open_bench(bench) as rig:
         run = _Run(Courier(rig, bench, usage), method, preset == "paper", steps, ebn0_db)
-        if method == "twin":
-            verified = train_on_twin(run.courier, run.begin, progress)
-            descent, learned, baseline = verified.descent, verified.learned, verified.baseline
-        else:
-            descent = run.descend(earlier, settings, partial, progress)
-            learned, baseline = run.compare(descent.mapper)
+        descent, learned, baseline = run.train(checkpoint, settings, progress)
 
     result = MapperTraining(
-        str(out),
-        method,
-        preset,
-        bits,
-        bench.run.seed,
-        is_simulated(bench),
-        descent.steps,
-        usage.channel_uses,
-        usage.round_trips,
-        usage.frames_lost,
+        path=str(out),
+        method=method,
+        preset=preset,
+        bits=bits,
+        seed=seed,
+        simulated=is_simulated(bench),
+        steps=descent.steps,
+        channel_uses=usage.channel_uses,
+        round_trips=usage.round_trips,
+        frames_lost=usage.frames_lost,
         sdnr_db=baseline.sdnr_db,
         sdnr_range_db=descent.levels.sdnr_db or (descent.levels.own_sdnr_db,) * 2,
         bmi=learned.bmi,
@@ -139,18 +131,19 @@ def train_mapper(
         baseline_bmi_ci=baseline.interval,
         baseline_ber=baseline.ber,
     )
-    model = descent.mapper.to_file(settings=settings, result=asdict(result) | {"path": out.name})
+    model = descent.mapper.to_file(settings=settings, result=result.to_json() | {"path": Path(out).name})
     seen = FramesSeen.of([(run.courier.stream, np.arange(usage.frames_sent))])
-    write_model(replace(model, seen=seen, history=descent.history), out, force or earlier is not None)
-    partial.unlink(missing_ok=True)
-    if learned.interval[1] < baseline.interval[0]:
+    checkpoint.finish(replace(model, seen=seen, history=descent.history))
+    if learned.is_worse_than(baseline):
         log.warning("On this link QAM carries more than the learned constellation. Train for more --steps.")
     return result
 
 
-def _as_it_was(value: Any) -> Any:
-    """A model's file holds tuples as lists, and NaN as null."""
-    return tuple(map(_as_it_was, value)) if isinstance(value, list) else np.nan if value is None else value
+def _from_json(value: Any) -> Any:
+    """It holds tuples as lists, and NaN as null."""
+    if isinstance(value, list):
+        return tuple(map(_from_json, value))
+    return np.nan if value is None else value
 
 
 def _check_request(
@@ -185,68 +178,76 @@ class _Run:
     steps: int | None
     ebn0_db: tuple[float, float] | None
 
-    @property
-    def seed(self) -> int:
-        return self.courier.stream.seed
+    def train(
+        self, checkpoint: Checkpoint, settings: dict[str, Any], progress: Progress | None
+    ) -> tuple[Descent, Check, Check]:
+        """The finished descent, and the bench's checks of its mapper and of QAM."""
+        if self.method == "twin":
+            from hwloop.learn.mapper.twinning import train_on_twin
 
-    def begin(self, gradients: Gradients) -> Descent:
-        mapper, settable = Mapper(self.courier.waveform, self.bare), is_simulated(self.courier.bench)
-        levels = find_levels(gradients, mapper, self.ebn0_db, settable=settable or self.method == "twin")
+            return train_on_twin(self.courier, self._begin, progress)
+        gradients = GaussianPolicy(self.courier) if self.method == "rl" else self._backpropagation()
+        if checkpoint.earlier:
+            descent = Descent.from_file(checkpoint.earlier, gradients, self.courier.stream.seed)
+        else:
+            descent = self._begin(gradients)
+        _descend(descent, self.courier.usage, checkpoint, settings, progress)
+        descent.finish()
+        return descent, *self._compare(descent.mapper)
+
+    def _begin(self, gradients: Gradients) -> Descent:
+        mapper = Mapper(self.courier.waveform, self.bare)
+        settable = is_simulated(self.courier.bench) or self.method == "twin"
+        levels = find_levels(gradients, mapper, self.ebn0_db, settable=settable)
         mapper.start(levels.own_sdnr_db, levels.sdnr_db)
         steps = (_PAPER_STEPS if self.bare else _STEPS)[self.method]
         if isinstance(gradients, GaussianPolicy):  # Long frames teach more at a time.
             steps = max(_LEAST_BURSTS, min(steps, steps * BURST_SYMBOLS // int(np.prod(gradients.shape))))
-        return Descent(mapper, gradients, levels, self.steps or steps, self.seed)
+        return Descent(mapper, gradients, levels, self.steps or steps, self.courier.stream.seed)
 
-    def descend(
-        self, earlier: ModelFile | None, settings: dict[str, Any], partial: Path, progress: Progress | None
-    ) -> Descent:
-        """Train to the end, leaving a checkpoint however it stops."""
-        usage, gradients = self.courier.usage, self._gradients()
-        descent = self.begin(gradients) if earlier is None else checkpoint.restore(earlier, gradients, self.seed)
-        settled, saved_at = replace(usage), time.monotonic()
-
-        def after_step(done: int, total: int) -> None:
-            nonlocal settled, saved_at
-            settled = replace(usage)
-            if time.monotonic() - saved_at > _SAVE_EVERY_S or done == total:
-                checkpoint.save_checkpoint(descent, settled, settings, partial)
-                saved_at = time.monotonic()
-            if progress:
-                progress(done, total)
-
-        try:
-            descent.run(after_step)
-        except BaseException as error:
-            if descent.done:
-                with uninterrupted():
-                    checkpoint.save_checkpoint(descent, settled, settings, partial)
-                error.add_note(f"{partial} holds {descent.done} of {descent.steps} steps. Continue with --resume.")
-            raise
-        return descent
-
-    def _gradients(self) -> Gradients:
-        if self.method == "rl":
-            return GaussianPolicy(self.courier)
+    def _backpropagation(self) -> Gradients:
         if (link := self.courier.rig.link) is None:
             raise InputError("--method conventional needs a link model, and this radio has none. Use twin or rl.")
         return Backpropagation(link, self.courier.usage)
 
-    def compare(self, mapper: Mapper) -> tuple[Check, Check]:
-        """The mapper, then QAM. Conventional training needs no bench, so it neither counts nor needs these frames."""
+    def _compare(self, mapper: Mapper) -> tuple[Check, Check]:
+        """Conventional training needs no bench, so it neither counts nor needs these frames."""
         if self.method == "rl":
-            return _compare(self.courier, mapper)
-        usage = Usage()
+            return _check_beside_qam(self.courier, mapper)
+        uncounted = Courier(self.courier.rig, self.courier.bench, Usage())
         try:
-            return _compare(Courier(self.courier.rig, self.courier.bench, usage), mapper)
+            return _check_beside_qam(uncounted, mapper)
         except RunError as error:
             log.warning(f"The mapper is trained, but could not be scored at the bench's own SNR. {error}")
-            return UNKNOWN, UNKNOWN
+            return Check(), Check()
         finally:
-            self.courier.usage.frames_lost += usage.frames_lost
+            self.courier.usage.frames_lost += uncounted.usage.frames_lost
 
 
-def _compare(courier: Courier, mapper: Mapper) -> tuple[Check, Check]:
-    frames, waveform = courier.frames_for(_CHECK_SYMBOLS), courier.waveform
-    learned = check(waveform, courier.send(mapper.table, frames), mapper.table, mapper.demapper)
-    return learned, check(waveform, courier.send(waveform.constellation, frames), waveform.constellation)
+def _descend(
+    descent: Descent, usage: Usage, checkpoint: Checkpoint, settings: dict[str, Any], progress: Progress | None
+) -> None:
+    """Train to the end, leaving a checkpoint of the last whole step however it stops."""
+    settled = asdict(usage)
+
+    def state() -> ModelFile:
+        return descent.to_file(settings=settings, usage=settled)
+
+    def after_step(done: int, total: int) -> None:
+        settled.update(asdict(usage))
+        checkpoint.save_if_due(state)
+        if progress:
+            progress(done, total)
+
+    try:
+        descent.run(after_step)
+    finally:
+        if descent.done:
+            with uninterrupted():
+                checkpoint.save(state())
+
+
+def _check_beside_qam(courier: Courier, mapper: Mapper) -> tuple[Check, Check]:
+    frames = courier.frames_for(_CHECK_SYMBOLS)
+    learned = courier.send(mapper.table, frames).check(mapper.demapper)
+    return learned, courier.send(courier.waveform.constellation, frames).check()

@@ -1,8 +1,9 @@
-"""Round trips through a bench with a constellation that keeps changing."""
+"""Round trips through a bench with a constellation that keeps changing, and what they show of it."""
 
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import stdtrit
 
 from hwloop.arrays import Array, power
 from hwloop.bench.config import Bench
@@ -11,14 +12,18 @@ from hwloop.bench.session import Rig
 from hwloop.capture.burst import Burst, frames_per_burst, send_frames
 from hwloop.capture.diagnose import diagnose
 from hwloop.errors import RunError
+from hwloop.learn.mapper.demapper import Demapper, mean_sdnr_db
+from hwloop.phy.constellation import to_bits
+from hwloop.phy.demap import bit_information
 from hwloop.phy.identity import MAX_FRAMES, Stream
 from hwloop.phy.layout import frame_layout
 from hwloop.phy.waveform import Waveform
-from hwloop.phy.widely_linear import fresh_pilots
+from hwloop.phy.widely_linear import Equaliser, fit_frames, fresh_pilots
 
 _TRAINING_POINT = 2**31
 """A sweep point that no capture has, so a capture with the same seed has other payloads."""
 _DEAD_AFTER_BURSTS = 20
+_ERROR_RUNS = 32
 _STALE_POWER = 0.03**2
 """Sync follows phase noise on its own decisions, so it is told of a constellation that has moved this far."""
 
@@ -35,9 +40,30 @@ class Usage:
 
 
 @dataclass(frozen=True)
-class Trip:
-    """The first axis of every array is the frame."""
+class Check:
+    """A constellation and a demapper, measured on frames through the bench. NaN if none came back."""
 
+    bmi: float = np.nan
+    margin: float = np.nan
+    """Half the 95% interval of `bmi`."""
+    ber: float = np.nan
+    sdnr_db: float = np.nan
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        return self.bmi - self.margin, self.bmi + self.margin
+
+    def is_worse_than(self, other: "Check") -> bool:
+        """By more than chance."""
+        return bool(other.bmi - self.bmi > np.hypot(self.margin, other.margin))
+
+
+@dataclass(frozen=True)
+class Trip:
+    """One burst of `points`. The first axis of the other arrays is the frame."""
+
+    waveform: Waveform
+    points: Array
     burst: Burst
     payload: Array
     kept: Array
@@ -46,6 +72,31 @@ class Trip:
     outputs: Array
     pilot_outputs: Array
     pilots: Array
+
+    def equaliser(self, bare: bool = False) -> Equaliser:
+        return fit_frames(self.waveform, self.pilot_outputs, self.pilots, bare)
+
+    def check(self, demapper: Demapper | None = None) -> Check:
+        """With no `demapper`, the classical receiver: widely linear least squares and exact LLRs."""
+        equaliser, bits = self.equaliser(), self.waveform.bits_per_symbol
+        if demapper is None:
+            llrs = equaliser.llrs(equaliser.apply(self.outputs), self.points)
+        else:
+            llrs = demapper.demap(self.waveform, self.points, self.outputs, self.pilot_outputs, self.pilots)
+        llrs, sent = llrs.reshape(-1, bits), to_bits(self.labels.ravel(), bits)
+        # Clipping and phase noise strike neighbours together, and a poor fit to its pilots strikes a whole frame.
+        margin = max(_bmi_margin(llrs, sent, runs) for runs in (min(_ERROR_RUNS, len(sent)), len(self.labels)))
+        bmi, ber = bit_information(llrs, sent) / len(sent), float(np.mean((llrs > 0) != sent))
+        return Check(bmi, margin, ber, mean_sdnr_db(equaliser))
+
+
+def _bmi_margin(llrs: Array, sent: Array, runs: int) -> float:
+    """Student's, from the BMI's spread over that many runs of symbols."""
+    if runs < 2:
+        return 0.0
+    pieces = zip(np.array_split(llrs, runs), np.array_split(sent, runs), strict=True)
+    spread = np.std([bit_information(soft, true) / len(true) for soft, true in pieces], ddof=1)
+    return float(stdtrit(runs - 1, 0.975) * spread / runs**0.5)
 
 
 def with_points(bench: Bench, points: Array) -> Bench:
@@ -92,7 +143,7 @@ class Courier:
             if len(whole.number):
                 kept = (whole.number - numbers[0]) % MAX_FRAMES
                 pilots = fresh_pilots(layout, self.stream, whole.number, whole.pilots)
-                return Trip(burst, payload, kept, labels[kept], whole.symbols, *pilots)
+                return Trip(self.waveform, points, burst, payload, kept, labels[kept], whole.symbols, *pilots)
         samples, faults = burst.reception.samples, ", ".join(burst.reception.faults)
         cause = (
             f"The radio reported {faults}. Lower the sample rate, and check the connection to the radio."
@@ -102,12 +153,9 @@ class Courier:
         raise RunError(f"No frame came back whole from {_DEAD_AFTER_BURSTS} bursts in a row. {cause}")
 
     def _announce(self, points: Array, esn0_db: float | None) -> None:
-        """The last two are kept, since training alternates between two tables and a new layout takes time."""
-        near = (
-            bench for bench in self._announced if power(bench.waveform.constellation - points).mean() < _STALE_POWER
-        )
-        if (bench := next(near, None)) is None:
-            bench = with_points(self.bench, points)
+        """Tell the rig what is sent. Training alternates between two tables, and a new layout takes time."""
+        near = [each for each in self._announced if power(each.waveform.constellation - points).mean() < _STALE_POWER]
+        bench = near[0] if near else with_points(self.bench, points)
         self._announced = [bench, *(other for other in self._announced if other is not bench)][:2]
         if esn0_db is not None:
             bench = load_bench(bench, {"channel.ebn0_db": esn0_db - self.waveform.esn0_db(0.0)})

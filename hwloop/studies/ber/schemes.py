@@ -4,8 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-import numpy as np
-
 from hwloop.arrays import Array, power
 from hwloop.channel.symbols import SymbolLink
 from hwloop.errors import InputError
@@ -15,7 +13,7 @@ from hwloop.phy.waveform import Waveform
 from hwloop.phy.widely_linear import fit_frames
 
 if TYPE_CHECKING:
-    from hwloop.learn.mapper import Mapper
+    from hwloop.learn.mapper.model import Mapper
 
 QAM, COMPENSATED = "qam", "qam-compensated"
 
@@ -61,19 +59,7 @@ class Qam:
             gains = arrival.gains[:, None]
             return exact_llrs(arrival.outputs * (1 / gains), arrival.variances[:, None] / power(gains), points)
         equaliser = fit_frames(arrival.waveform, arrival.pilot_outputs, arrival.pilots)
-        symbols = equaliser.apply(arrival.outputs)
-        if arrival.waveform.carriers > 1:
-            return exact_llrs(symbols, equaliser.variance[:, None], points)
-        noise = zip(symbols, equaliser.variance[:, 0], equaliser.pseudo_variance[:, 0], strict=True)
-        return np.stack([_in_improper_noise(*block, points) for block in noise])
-
-
-def _in_improper_noise(symbols: Array, variance: float, pseudo_variance: complex, points: Array) -> Array:
-    """Undoing the transmitter's imbalance stretches the noise. `z - ratio conj(z)` makes it circular again."""
-    circular = max(variance**2 - abs(pseudo_variance) ** 2, 1e-6 * variance**2) ** 0.5
-    ratio = np.complex64(pseudo_variance / (variance + circular))
-    left = circular * (1 - abs(ratio) ** 2)
-    return exact_llrs(symbols - ratio * symbols.conj(), float(left), points - ratio * points.conj())
+        return equaliser.llrs(equaliser.apply(arrival.outputs), points)
 
 
 @dataclass(frozen=True)

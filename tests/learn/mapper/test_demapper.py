@@ -8,8 +8,6 @@ from hwloop.learn.mapper.demapper import Demapper, Observation, as_rails
 from hwloop.learn.mapper.starts import best_start, gray_rings
 from hwloop.phy.constellation import qam, to_bits
 
-IMBALANCE = "--set channel.tx_irr_db=15 --set channel.rx_irr_db=15"
-
 
 @pytest.mark.parametrize("bits", [2, 5, 8])
 def test_untrained_it_gives_the_exact_llrs_of_improper_noise(bits, rng):
@@ -35,29 +33,3 @@ def test_the_start_suits_the_snr():
     assert np.array_equal(best_start(6, 0), gray_rings(6))
     assert np.array_equal(best_start(6, 10), gray_rings(6))
     assert np.array_equal(best_start(6, 60), qam(6))
-
-
-def test_fitted_to_a_capture_it_learns_an_amplifier_and_outlasts_a_tune(cli):
-    bench = f"sim-thz {IMBALANCE} --set channel.ebn0_db=20 --set channel.amplifier.saturation_dbfs=-9 --frames 30"
-    cli(f"capture {bench} --seed 1 --out first.h5")
-    cli("train receiver first.h5 --model demapper --epochs 6 --out d.safetensors")
-    cli(f"capture {bench} --seed 2 --out same.h5")
-    cli(f"capture {bench} --seed 2 --set channel.phase_deg=70 --set channel.gain_db=-25 --out tuned.h5")
-    same, tuned = cli("evaluate same.h5 tuned.h5 --receiver d.safetensors --json")["results"]
-    classical = cli(f"ber {bench} --seed 2 --through-bench --scheme qam-compensated --out b --json")["results"][0]
-
-    assert same["bmi"] > classical["bmi"] + 0.1
-    assert tuned["bmi"] == pytest.approx(same["bmi"], abs=0.03)
-
-
-def test_in_ofdm_it_undoes_the_mirror_subcarrier(cli):
-    cli(f"capture sim-awgn {IMBALANCE} --set waveform.modulation=16qam --frames 20 --seed 1 --out c.h5")
-    cli("train receiver c.h5 --model demapper --epochs 1 --out d.safetensors")
-    linear, learned = cli("evaluate c.h5 --receiver linear --receiver d.safetensors --json")["results"]
-    assert learned["frames_excluded"] == 18
-    assert learned["ber"] < linear["ber"] / 10
-
-
-def test_it_refuses_sefdm(cli):
-    cli("capture sim-awgn --set waveform.alpha=0.8 --frames 10 --out c.h5")
-    assert "alpha" in cli("train receiver c.h5 --model demapper --out d.safetensors", status=2).stderr

@@ -10,7 +10,6 @@ from hwloop.learn import load_mapper, train_mapper
 from hwloop.learn.mapper.demapper import Demapper, as_rails
 from hwloop.learn.mapper.gradients import Backpropagation, GaussianPolicy
 from hwloop.learn.mapper.trips import Courier, Usage
-from hwloop.learn.mapper.verify import check
 from hwloop.phy.constellation import qam
 from hwloop.studies.ber import ber_curves
 from hwloop_drivers.sim.radio import SimRadio
@@ -107,7 +106,7 @@ def test_a_constellation_from_an_overdriven_led_beats_qam_when_captured(cli):
     assert learned["frames_scored"] == 60
     assert learned["bmi"] > square["bmi"] + 0.03
     assert learned["bmi"] == pytest.approx(trained["bmi"], abs=0.04)
-    assert "modulation is 64qam" in cli("evaluate qam.h5 --receiver m.safetensors", status=2).stderr
+    assert "not 64qam" in cli("evaluate qam.h5 --receiver m.safetensors", status=2).stderr
     assert "waveform.kind" in cli("ber sim-thz --scheme m.safetensors", status=2).stderr
 
 
@@ -141,9 +140,10 @@ def test_the_interval_of_a_short_check_covers_a_link_with_phase_noise():
     bench = load_bench("sim-thz", IMBALANCED | {"channel.linewidth_hz": 500})
     with open_bench(bench) as rig:
         courier = Courier(rig, bench, Usage())
-        checks = [check(bench.waveform, courier.send(qam(6), 3), qam(6)) for _ in range(100)]
+        checks = [courier.send(qam(6), 3).check() for _ in range(300)]
     mean = np.mean([found.bmi for found in checks])
-    assert 90 <= sum(found.interval[0] < mean < found.interval[1] for found in checks) < 100
+    assert np.mean([found.interval[0] < mean < found.interval[1] for found in checks]) > 0.93
+    assert np.median([found.margin for found in checks]) < 4 * np.std([found.bmi for found in checks])
 
 
 def test_conventional_training_keeps_its_mapper_on_a_link_too_weak_for_frames(cli):
@@ -175,7 +175,7 @@ def test_a_resumed_run_equals_an_unbroken_one(method, preset, tmp_path):
         train_mapper(bench, broken, seed=3, progress=interrupt, **options)
     with pytest.raises(InputError, match="--resume"):
         train_mapper(bench, broken, **options)
-    with pytest.raises(InputError, match=r"channel\.tx_irr_db = 20"):
+    with pytest.raises(InputError, match=r"channel\.tx_irr_db was 20"):
         train_mapper(load_bench(bench, {"channel.tx_irr_db": 25}), broken, resume=True, **options)
     resumed = train_mapper(bench, broken, resume=True, **options)
 
