@@ -14,8 +14,9 @@ from hwloop.errors import RunError
 
 
 def lock_path(address: str) -> Path:
-    """The same for every user and every shell where the system has such a folder, which TMPDIR is not."""
-    common = "/tmp" if os.name == "posix" and os.access("/tmp", os.W_OK) else tempfile.gettempdir()
+    """In a folder that is the same for every user and every shell, which the usual temporary folder is not."""
+    common = os.environ.get("PUBLIC", "") if os.name == "nt" else "/tmp"
+    common = common if os.access(common, os.W_OK) else tempfile.gettempdir()
     folder = Path(os.environ.get("HWLOOP_LOCK_FOLDER") or common)
     return folder / f"hwloop-{hashlib.sha256(address.encode()).hexdigest()[:32]}.lock"
 
@@ -33,5 +34,10 @@ def holding(configs: Iterable[DeviceConfig]) -> Iterator[None]:
                 raise RunError(
                     f"The device at {address} is in use by another hwloop run. Wait for that run, or stop it with "
                     "Ctrl-C, which also switches its outputs off."
+                ) from None
+            except OSError as error:
+                raise RunError(
+                    f"Cannot lock the device at {address} with {lock.lock_file}: {error.strerror}. Set "
+                    "HWLOOP_LOCK_FOLDER to a folder that every user of this bench can write in."
                 ) from None
         yield

@@ -1,4 +1,4 @@
-"""Ctrl-C, SIGTERM and SIGHUP stop a run once, and never cut its clean-up short."""
+"""Ctrl-C, SIGTERM and a closed terminal stop a run once, and never cut its clean-up short."""
 
 import math
 import signal
@@ -12,6 +12,10 @@ from types import FrameType
 _NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGBREAK")
 _SIGNALS = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
 _DEAF_S = 10.0
+_CTRL_CLOSE_EVENT = 2
+
+console_closed = threading.Event()
+"""Set when the console window has been closed on Windows, which ends the process 5 s later."""
 
 
 @contextmanager
@@ -38,11 +42,36 @@ class _Interrupt:
 
 
 @contextmanager
+def _outliving_the_console() -> Iterator[None]:
+    """Windows announces a closed console on a new thread, and ends the process as soon as that thread returns."""
+    ended = threading.Event()
+
+    def on_event(event: int) -> bool:
+        if event < _CTRL_CLOSE_EVENT:  # Ctrl-C and Ctrl-Break go on to become signals.
+            return False
+        console_closed.set()
+        signal.raise_signal(signal.SIGINT)
+        return ended.wait()
+
+    with ExitStack() as stack:
+        if sys.platform == "win32" and threading.current_thread() is threading.main_thread():
+            import ctypes
+
+            handler = ctypes.WINFUNCTYPE(ctypes.c_int, ctypes.c_ulong)(on_event)
+            ctypes.windll.kernel32.SetConsoleCtrlHandler(handler, True)
+            stack.callback(ctypes.windll.kernel32.SetConsoleCtrlHandler, handler, False)
+            stack.callback(ended.set)
+        yield
+
+
+@contextmanager
 def interruptible() -> Iterator[None]:
     """The first signal raises `KeyboardInterrupt`, so that the stack unwinds. Those that follow it are ignored."""
-    outer = signal.getsignal(signal.SIGTERM)
-    with _handled(outer if isinstance(outer, _Interrupt) else _Interrupt()):
+    if isinstance(signal.getsignal(signal.SIGTERM), _Interrupt):  # An outer block does it already.
         yield
+    else:
+        with _handled(_Interrupt()), _outliving_the_console():
+            yield
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from hwloop import InputError, RunError, load_bench, open_bench, open_capture
 from hwloop.bench.devices import Clock
 from hwloop.bench.locks import holding
 from hwloop.bench.session import guarded_devices
+from hwloop.bench.signals import console_closed
 from hwloop_drivers.visa.tables import BIAS_SOURCES
 from tests.drivers.emulators.lab import assert_ramped_off
 from tests.drivers.emulators.supplies import SUPPLIES
@@ -68,6 +69,17 @@ def test_a_slow_instrument_takes_larger_steps_down_and_is_off_in_time(lab, monke
         monkeypatch.setattr(Clock, "now", lambda _: float(len(supply.log)))
     assert len(supply.log) - lit <= 16
     assert_ramped_off(supply, step_a=0.02)
+
+
+def test_a_long_ramp_is_hurried_when_windows_is_about_to_end_the_process(lab, monkeypatch):
+    supply = lab.add_supply()
+    with open_bench(lab.bench(bias__current_a=0.6)) as rig:
+        rig.apply(lab.bench(bias__current_a=0.6, bias__ramp_a_per_s=0.001))
+        monkeypatch.setattr(console_closed, "is_set", lambda: True)
+        monkeypatch.setattr(Clock, "now", lambda _: 0.05 * len(supply.log))
+        started = rig.clock.now()
+    assert 2 <= rig.clock.now() - started < 2.5
+    assert (supply.on, supply.level) == (False, 0)
 
 
 @pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
@@ -213,6 +225,14 @@ def test_locks_can_be_kept_in_a_chosen_folder(lab, monkeypatch, tmp_path):
         monkeypatch.setenv("HWLOOP_LOCK_FOLDER", str(tmp_path))
         with holding(devices), pytest.raises(RunError, match="in use"), holding(devices):
             pass
+
+
+def test_a_lock_folder_that_cannot_be_used_is_named(lab, cli, monkeypatch, tmp_path):
+    supply = lab.add_supply()
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("HWLOOP_LOCK_FOLDER", str(tmp_path / "file"))
+    assert "Set HWLOOP_LOCK_FOLDER" in cli(f"check sim-vlc {lab.options}", 1).stderr
+    assert not supply.log
 
 
 def test_connecting_changes_nothing(lab):

@@ -10,9 +10,27 @@ import pytest
 from hwloop import open_capture
 from tests.drivers.emulators.lab import assert_ramped_off
 
-pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 
 STEP_A = 0.004
+# Under nohup the tests ignore SIGHUP, and a child would inherit that.
+START = "import signal, hwloop.cli; signal.signal(signal.SIGHUP, signal.SIG_DFL); hwloop.cli.main()"
+if os.name == "nt":
+    # A console delivers an event by running CtrlRoutine on a new thread. Here its number comes in a file.
+    START = """
+import ctypes, os, threading, time, hwloop.cli
+
+def deliver():
+    while not os.path.exists("event"):
+        time.sleep(0.01)
+    event = int(open("event").read())
+    ctypes.windll.kernelbase.CtrlRoutine(event)
+    if event == 2:
+        os._exit(130)
+
+threading.Thread(target=deliver, daemon=True).start()
+hwloop.cli.main()
+"""
 
 
 @pytest.fixture
@@ -27,11 +45,9 @@ def options(supply):
 
 @pytest.fixture
 def run(options, tmp_path):
-    # Under nohup the tests ignore SIGHUP, and a child would inherit that.
-    start = "import signal, hwloop.cli; signal.signal(signal.SIGHUP, signal.SIG_DFL); hwloop.cli.main()"
     line = f"capture {options} --frames 2000 --set run.frames_per_burst=1 --set run.warm_up_s=0 --out run.h5"
     with subprocess.Popen(
-        [sys.executable, "-c", start, *line.split()], cwd=tmp_path, stderr=subprocess.PIPE, text=True
+        [sys.executable, "-c", START, *line.split()], cwd=tmp_path, stderr=subprocess.PIPE, text=True
     ) as process:
         yield process
         process.kill()
@@ -48,6 +64,7 @@ def ends_with(run, status):
     return errors
 
 
+@posix
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
 def test_a_signal_ramps_the_led_off_and_more_do_not_cut_that_short(run, supply, tmp_path, name):
     more = [signal.SIGINT, signal.SIGTERM, signal.SIGINT]
@@ -62,6 +79,19 @@ def test_a_signal_ramps_the_led_off_and_more_do_not_cut_that_short(run, supply, 
         assert len(capture.points[0].frame_number) > 0
 
 
+@pytest.mark.skipif(os.name != "nt", reason="needs a Windows console")
+@pytest.mark.parametrize("event", [0, 1, 2], ids=["Ctrl-C", "Ctrl-Break", "closing the window"])
+def test_a_console_event_ramps_the_led_off(run, supply, tmp_path, event):
+    recording(supply)
+    (tmp_path / "written").write_text(str(event))
+    (tmp_path / "written").rename(tmp_path / "event")
+    ends_with(run, 130)
+    assert_ramped_off(supply, STEP_A)
+    with open_capture(tmp_path / "run.h5") as capture:
+        assert len(capture.points[0].frame_number) > 0
+
+
+@posix
 def test_a_signal_during_the_ramp_up_turns_it_round(run, supply):
     def interrupt(_):
         if supply.on and supply.level > 0.02:
@@ -80,6 +110,7 @@ def test_a_current_that_departs_stops_the_run(run, supply):
     assert_ramped_off(supply, STEP_A)
 
 
+@posix
 def test_a_second_run_is_kept_out_and_off_cleans_up_after_sigkill(run, supply, options, cli):
     recording(supply)
     run.send_signal(signal.SIGSTOP)
