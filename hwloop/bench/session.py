@@ -95,7 +95,7 @@ class Rig:
 
     def __init__(self, devices: Devices) -> None:
         self._context, self._devices, self._bias = devices.context, dict(devices.open), devices.bias
-        self._tone_vpp = 0.0
+        self._tone_vpp, self._applied = 0.0, False
         self.radio = cast("Transceiver", self._devices["radio"])
         self.bias = cast("BiasSource | None", self._devices.get("bias"))
         self.ac = cast("AcSource | None", self._devices.get("ac"))
@@ -120,11 +120,20 @@ class Rig:
         """Bring the devices to another setting of the same bench. Nothing drives the LED while its bias moves."""
         check_limits(bench)
         check_same_rig(self.bench, bench)
+        self._applied = False
         if self.ac is not None:
             self.ac.stop()
         self._context.bench = bench
         self.read_back = {role: {"identity": device.identity} for role, device in self._devices.items()}
         self.read_back["radio"] |= self.radio.configure(bench)
+        self._check_radio()
+        if self._bias is not None and bench.bias is not None:
+            self.read_back["bias"] |= self._bias.apply(bench.bias)
+        self._applied = True
+
+    def _check_radio(self) -> None:
+        """A radio rounds its rate and its gain without an error."""
+        bench = self.bench
         asked, given = bench.waveform.sample_rate_hz, self.read_back["radio"]["tx_rate_hz"]
         if abs(given / asked - 1) > _RATE_TOLERANCE:
             raise InputError(
@@ -138,11 +147,15 @@ class Rig:
                 f"The radio rounded radio.tx_gain_db to {gain_db:g}, which is above limits.max_tx_gain_db, "
                 f"{most_db:g}. Ask for less."
             )
-        if self._bias is not None and bench.bias is not None:
-            self.read_back["bias"] |= self._bias.apply(bench.bias)
+
+    def _require_applied(self) -> None:
+        """A setting that failed half-way can leave a new drive on an old bias, which no limit was checked for."""
+        if not self._applied:
+            raise RunError("The bench's last setting was not applied in full, so nothing is sent. Apply one first.")
 
     def exchange(self, samples: Array, key: BurstKey) -> tuple[Reception, BiasReading]:
-        """Play `samples` while recording, then read the bias. Raises `RunError` if that has left its setting."""
+        """Play `samples`, `(count,)` with I and Q within 1, while recording; then `measure_bias`."""
+        self._require_applied()
         samples, radio, drive = np.ascontiguousarray(samples, np.complex64), self.bench.radio, self.bench.drive
         rails = samples.view(np.float32)
         headroom = 1 - self._tone_vpp / drive.vpp if drive is not None else 1
@@ -162,6 +175,7 @@ class Rig:
     @contextmanager
     def tone(self, frequency_hz: float, vpp: float) -> Iterator[ReadBack]:
         """A sine from the AC source, for as long as the block lasts. It and any samples share `drive.vpp`."""
+        self._require_applied()
         if self.ac is None or self.bench.drive is None:
             raise InputError(f"The bench {self.bench.origin} has no [ac] table, so it cannot play a tone.")
         if not 0 < vpp <= self.bench.drive.vpp:

@@ -116,6 +116,18 @@ def test_a_gain_that_the_radio_rounds_past_the_limit_is_refused(hardware):
         pass
 
 
+def test_nothing_is_sent_after_a_setting_that_failed_half_way(hardware):
+    with open_bench(hardware) as rig:
+        with pytest.raises(InputError, match="rounded"):
+            rig.apply(load_bench(hardware, {"radio.tx_gain_db": 0.5, "limits.max_tx_gain_db": 0.5}))
+        with pytest.raises(RunError, match="not applied in full"):
+            rig.exchange(np.ones(4), BurstKey(1))
+        assert not Radio.sent
+        rig.apply(hardware)
+        rig.exchange(np.ones(4), BurstKey(1))
+    assert len(Radio.sent) == 1
+
+
 def test_a_broken_driver_package_harms_no_other(hardware):
     with pytest.raises(RunError, match=r"broken.*does not load"):
         load_bench("sim-awgn", {"radio.driver": "broken"})
