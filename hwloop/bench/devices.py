@@ -56,6 +56,11 @@ class RadioConfig(DeviceConfig):
     full_scale_vpp: float | None = Field(None, gt=0)
     """What full-scale samples put on the LED's input at a gain of 0 dB."""
 
+    @property
+    def seconds_per_burst(self) -> float:
+        """About how long each burst takes beyond its own length, for a run's estimate."""
+        return 0.0
+
 
 class BiasConfig(DeviceConfig):
     by_hand: ClassVar[bool] = False

@@ -49,6 +49,10 @@ class UsrpConfig(RadioConfig):
     """How long the recording goes on after the burst, to cover the link's delay."""
 
     @property
+    def seconds_per_burst(self) -> float:
+        return self.lead_s + self.tail_s
+
+    @property
     def shares_pps(self) -> bool:
         return self.rx_args is not None and self.time_source in ("external", "gpsdo")
 
