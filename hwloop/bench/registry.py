@@ -21,7 +21,8 @@ def device_class(role: str, name: object) -> type[Device]:
     choices = []
     for other in sorted(names):
         with suppress(RunError):
-            choices += [other] * (role in _load(other))
+            if role in _load(other):
+                choices.append(other)
     given = "is missing" if name is None else f"= {name!r}"
     raise InputError(f"{role}.driver {given}: must be one of {', '.join(choices)}.")
 

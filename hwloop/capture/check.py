@@ -144,17 +144,16 @@ def _identity(devices: Devices, role: str) -> str:
 
 
 def _judge(bench: Bench, link: LinkReading, probe: Probe) -> Iterator[Step]:
-    def step(name: str, finding: str, bad: bool, status: str, remedy: str) -> Step:
+    def step(name: str, finding: str, bad: bool, remedy: str, status: str = WARNING) -> Step:
         return Step(name, status, f"{finding}. {remedy}") if bad else Step(name, OK, finding)
 
     waveform, led = bench.waveform, bench.drive is not None
     stronger = "Aim the LED with `hwloop monitor`, or raise drive.vpp" if led else "Raise radio.tx_gain_db a little"
     level = f"{link.level_dbfs:.1f} dBFS rms, {link.peak_dbfs:.1f} dBFS peak"
-    yield step("level", level, link.level_dbfs < _QUIET_DBFS, WARNING, "That is low: raise radio.rx_gain_db.")
+    yield step("level", level, link.level_dbfs < _QUIET_DBFS, "That is low: raise radio.rx_gain_db.")
     clipped = f"{link.clipped_fraction:.2%} of the samples are at full scale"
-    yield step(
-        "clipping", clipped, link.clipped_fraction > _MOST_CLIPPED, FAILED, "Lower radio.rx_gain_db, or attenuate."
-    )
+    remedy = "Lower radio.rx_gain_db, or attenuate."
+    yield step("clipping", clipped, link.clipped_fraction > _MOST_CLIPPED, remedy, FAILED)
     if not link.frames_found:
         why = probe.why_no_frame()
         if why.startswith("No signal") and not led:
@@ -162,13 +161,13 @@ def _judge(bench: Bench, link: LinkReading, probe: Probe) -> Iterator[Step]:
         yield Step("frames", FAILED, why)
         return
     found = f"{link.frames_found} of {link.frames_sent} found"
-    yield step("frames", found, link.frames_found < link.frames_sent, WARNING, f"{stronger}.")
+    yield step("frames", found, link.frames_found < link.frames_sent, f"{stronger}.")
 
     # Where square QAM of this order has about that bit error rate.
     bits = waveform.bits_per_symbol
     needed_db = 10 * math.log10(NormalDist().inv_cdf(_USEFUL_BER) ** 2 * ((2**bits - 1) / 3 if bits > 1 else 0.5))
     remedy = f"Uncoded, this modulation needs about {needed_db:.0f} dB. {stronger}. If more makes it worse, lower it."
-    yield step("snr", f"{link.snr_db:.1f} dB, EVM {link.evm_db:.1f} dB", link.snr_db < needed_db, WARNING, remedy)
+    yield step("snr", f"{link.snr_db:.1f} dB, EVM {link.evm_db:.1f} dB", link.snr_db < needed_db, remedy)
     offset = f"carrier {link.cfo_hz:+.0f} Hz, clock {link.clock_ppm:+.1f} ppm"
     far = abs(link.cfo_hz) > waveform.occupied_hz / 16 or abs(link.clock_ppm) > _MOST_PPM
-    yield step("offset", offset, far, WARNING, "That is large: tune both ends alike, or share a 10 MHz reference.")
+    yield step("offset", offset, far, "That is large: tune both ends alike, or share a 10 MHz reference.")

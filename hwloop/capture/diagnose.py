@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from hwloop.arrays import Array, decibels, power
 from hwloop.capture.rows import clipped_samples
 from hwloop.phy.identity import Stream
 from hwloop.phy.layout import frame_layout
+from hwloop.phy.spectrum import welch
 from hwloop.phy.sync import Evidence, Receiver
 from hwloop.phy.waveform import Waveform
 
@@ -56,19 +56,16 @@ def _search(samples: Array, rate_hz: float, waveform: Waveform, stream: Stream |
     return receiver.evidence
 
 
-def _neighbours(waveform: Waveform) -> Iterator[tuple[str, Any, Waveform]]:
+def _neighbours(waveform: Waveform) -> Iterator[tuple[str, float, Waveform]]:
     """The waveforms that differ from this one by a likely slip."""
     slips: dict[str, list[float]] = {"bandwidth_hz": [waveform.bandwidth_hz / 2]}
     if waveform.kind == "multicarrier":
         slips |= {"alpha": [1, 0.9, 0.8, 0.7, 0.6, 0.5], "subcarriers": [2**exponent for exponent in range(3, 11)]}
+    table = waveform.model_dump(exclude={"prefix_samples"})
     for key, values in slips.items():
         for value in values:
             with suppress(ValueError):
-                yield (
-                    key,
-                    value,
-                    Waveform.model_validate(waveform.model_dump(exclude={"prefix_samples"}) | {key: value}),
-                )
+                yield key, value, Waveform.model_validate(table | {key: value})
 
 
 def _from_spectrum(samples: Array, rate_hz: float, waveform: Waveform, evidence: Evidence) -> str:
@@ -76,8 +73,7 @@ def _from_spectrum(samples: Array, rate_hz: float, waveform: Waveform, evidence:
     level = f"{decibels(power(varying).mean()):.0f} dBFS"
     if power(varying).mean() <= 1e-10 * power(samples).mean():
         return f"No signal: the samples hold only DC, at {abs(samples.mean()):.3g} of full scale. Check the cable."
-    segments = varying[: len(varying) // _BINS * _BINS].reshape(-1, _BINS)
-    spectrum = np.fft.fftshift(power(np.fft.fft(segments * np.hanning(_BINS))).mean(axis=0))
+    spectrum = np.fft.fftshift(welch(np.pad(varying, (0, max(0, _BINS - len(varying)))), _BINS, step=_BINS))
     frequencies = np.fft.fftshift(np.fft.fftfreq(_BINS, 1 / rate_hz))
     if waveform.is_real:
         spectrum, frequencies = spectrum[_BINS // 2 :], frequencies[_BINS // 2 :]
@@ -85,9 +81,10 @@ def _from_spectrum(samples: Array, rate_hz: float, waveform: Waveform, evidence:
     floor = np.quantile(spectrum, 0.1)
     strong = spectrum > max(2 * floor, spectrum.max() / 10)
     snr = spectrum[inside].mean() / np.median(spectrum[~inside]) - 1 if (~inside).sum() > 8 else 0
+    noise_snr = 6 / np.sqrt(max(1, len(varying) // _BINS) * inside.sum())  # six standard deviations of that estimate
     preamble = f"the best match to the preamble is {evidence.strongest:.0f}, where a good one is over 20"
 
-    if evidence.preambles or (snr > 6 / np.sqrt(len(segments) * inside.sum()) and not strong.any()):
+    if evidence.preambles or (snr > noise_snr and not strong.any()):
         margin = f"the band is {decibels(snr):.1f} dB over the noise, and " if snr > 0 else ""
         return (
             f"Weak preamble: {margin}{preamble}; no header could be read. Frames need an SNR of about 0 dB. "

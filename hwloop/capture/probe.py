@@ -13,10 +13,12 @@ from hwloop.capture.rows import clipped_samples
 from hwloop.phy import metrics
 from hwloop.phy.identity import MAX_FRAMES, Stream
 from hwloop.phy.layout import frame_layout
+from hwloop.phy.spectrum import welch
 from hwloop.results import Result
 
 _SAMPLES = 2**16
 _SYMBOLS_SHOWN = 1500
+_SEGMENTS = 512
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,6 @@ class Probe:
         top_hz = min(waveform.sample_rate_hz, rate_hz) / 2
         frequencies = np.linspace(0 if waveform.is_real else -top_hz, top_hz, bins, endpoint=False)
         size = max(8, round(rate_hz / (frequencies[1] - frequencies[0])))
-        window = np.hanning(size)
-        segments = np.pad(samples, (0, -len(samples) % size if len(samples) else size)).reshape(-1, size)[:512]
-        powers = power(np.fft.fft(segments * window)).mean(axis=0) / (size * (window**2).sum())
+        excerpt = np.pad(samples[: _SEGMENTS * size], (0, max(0, size - len(samples))))
+        powers = welch(excerpt, size, step=size) / size
         return frequencies, decibels(powers[np.rint(frequencies / rate_hz * size).astype(int)])

@@ -80,9 +80,7 @@ class Scpi:
 
     def text(self, script: Sequence[str], wait_s: float = 0.0) -> str:
         """The reply to an entry's query, or its chosen field. It may take `wait_s` longer than the timeout."""
-        *before, last = self._lines(script, {})
-        for line in before:
-            self._write(line)
+        last = self._lead_up(script)
         reply = self._query(_FIELD.sub("", last), self._read_line, wait_s).strip("\"'")
         if not (field := _FIELD.search(last)):
             return reply
@@ -96,7 +94,7 @@ class Scpi:
             return math.nan
         reply = self.text(script)
         if (match := _NUMBER.match(reply)) is None:
-            raise RunError(f"{self.name} answered {self._lines(script, {})[-1]!r} with {reply!r}, which is no number.")
+            raise RunError(f"{self.name} answered {self._last(script)!r} with {reply!r}, which is no number.")
         return float(match[0]) if abs(float(match[0])) < _NO_READING else math.nan
 
     def is_on(self, script: Sequence[str]) -> bool:
@@ -104,15 +102,12 @@ class Scpi:
         if reply in ("ON", "OFF"):
             return reply == "ON"
         if (match := _NUMBER.fullmatch(reply)) is None:
-            raise RunError(f"{self.name} answered {self._lines(script, {})[-1]!r} with {reply!r}, not on or off.")
+            raise RunError(f"{self.name} answered {self._last(script)!r} with {reply!r}, not on or off.")
         return float(match[0]) != 0
 
     def block(self, script: Sequence[str], encoding: str, points: int) -> Array:
         """An IEEE 488.2 block of about that many points."""
-        kind = np.dtype(encoding)
-        *before, last = self._lines(script, {})
-        for line in before:
-            self._write(line)
+        kind, last = np.dtype(encoding), self._lead_up(script)
 
         def read() -> bytes:
             try:
@@ -130,7 +125,7 @@ class Scpi:
         given = self.number(script)
         if not abs(given - wanted) <= tolerance:
             raise RunError(
-                f"{self.name} was set to {wanted:g} for {what}, but {self._lines(script, {})[-1]!r} gives {given:g}. "
+                f"{self.name} was set to {wanted:g} for {what}, but {self._last(script)!r} gives {given:g}. "
                 "Check the instrument's range and its front-panel limits."
             )
         return given
@@ -165,13 +160,23 @@ class Scpi:
             raise
         self.send(output_off)
         if self.is_on(get_output):
-            raise RunError(f"{self.name} still has its output on after {self._lines(output_off, {})[-1]!r}.")
+            raise RunError(f"{self.name} still has its output on after {self._last(output_off)!r}.")
 
     def _lines(self, script: Sequence[str], values: dict[str, float | str]) -> list[str]:
         texts = {name: value if isinstance(value, str) else f"{value:.12g}" for name, value in values.items()}
         texts["n"] = str(self._config.channel)
         lines = [*self._commands.select, *script] if script else []
         return [re.sub(r"\{(\w+)\}", lambda name: texts[name[1]], line) for line in lines]
+
+    def _last(self, script: Sequence[str]) -> str:
+        return self._lines(script, {})[-1]
+
+    def _lead_up(self, script: Sequence[str]) -> str:
+        """Send the commands that come before an entry's query, and return that query."""
+        *before, query = self._lines(script, {})
+        for line in before:
+            self._write(line)
+        return query
 
     def _write(self, command: str, data: bytes = b"") -> None:
         with self._talking(command):
@@ -203,11 +208,11 @@ class Scpi:
 
     def _query(self, command: str, read: Callable[[], Reply], wait_s: float = 0.0) -> Reply:
         """One lost reply does not end a run. An instrument that has just failed gets no second wait."""
-        if self._resource is not None and self._in_step:
+        if self._in_step:
+            if self._resource is None:  # A write has just failed, and left no reply to read past.
+                return self._ask(command, read, wait_s)
             with suppress(NoAnswer):
                 return self._ask(command, read, wait_s)
-        if self._in_step:
-            return self._ask(command, read, wait_s)
         self._catch_up(command)
         try:
             return self._ask(command, read, wait_s)
