@@ -31,8 +31,8 @@ def load_uhd() -> Any:
             raise RunError(f"The usrp driver needs UHD, which this Python does not have. {_INSTALL}") from None
         if "GLIBCXX" in str(error):
             raise RunError(
-                "UHD cannot load, because an older C++ library was loaded first, as torch does. Put `import uhd` "
-                "before `import torch`, or set LD_LIBRARY_PATH=$CONDA_PREFIX/lib."
+                "UHD cannot load, because an older C++ library was loaded first, as pip's torch does. Put "
+                "`import uhd` before `import torch`, or take torch from conda-forge (pytorch-cpu or pytorch-gpu)."
             ) from None
         raise RunError(f"UHD is installed but cannot load ({one_line(error)}). {_INSTALL}") from None
 
