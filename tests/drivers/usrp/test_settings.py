@@ -216,7 +216,7 @@ def test_complex_baseband_can_use_both_connectors(plug, tmp_path):
 
 
 def test_the_manuals_way_to_measure_full_scale_plays_half_of_it(fake, plug):
-    page = (Path(__file__).parents[3] / "docs" / "usrp-vlc.md").read_text("utf-8")
+    page = (Path(__file__).parents[3] / "docs" / "benches.md").read_text("utf-8")
     script = page.partition("```python")[2].partition("```")[0]
     exec(script.replace("addr=192.168.10.2", plug("N210", board="LF").args).replace("25_000_000", "1000"), {})
     assert fake.burst.sender.is_real
