@@ -33,13 +33,13 @@ def test_the_encoder_is_bit_exact_with_sionna(rng):
     assert len(graphs) > 20
 
 
-@pytest.mark.parametrize("decoder", ["fast", "exact"])
+@pytest.mark.parametrize(("decoder", "weakest"), [("fast", 0.1), ("exact", 1)])
 @pytest.mark.parametrize(("k", "n"), [*EDGES, (20, 400), (300, 316)])
-def test_clean_codewords_come_back_at_any_scale(k, n, decoder, rng):
+def test_clean_codewords_come_back_at_any_scale(k, n, decoder, weakest, rng):
     code = NrLdpc(k, n, 4)
-    bits = rng.integers(0, 2, (3, k))
+    bits = rng.integers(0, 2, (5, k))
     signs = 2.0 * code.encode(bits) - 1
-    decoded = code.decode(signs * np.array([[6], [1e6], [np.inf]]), decoder=decoder)
+    decoded = code.decode(signs * np.array([[weakest], [2], [6], [1e6], [np.inf]]), decoder=decoder)
     assert decoded.dtype == np.uint8
     np.testing.assert_array_equal(decoded, bits)
 
@@ -80,6 +80,7 @@ def test_any_batch_shape_and_memory_order_gives_the_same_bits(rng):
         (lambda: NrLdpc(4000, 20000), "3840"),
         (lambda: NrLdpc(20, 40).encode(np.full((1, 20), 2)), "0 or 1"),
         (lambda: NrLdpc(20, 40).encode(np.zeros((20, 1))), "shape"),
+        (lambda: NrLdpc(20, 40).encode([[0] * 20, [1]]), "rows differ"),
         (lambda: NrLdpc(20, 40).decode(np.full((1, 40), np.nan)), "NaN"),
         (lambda: NrLdpc(20, 40).decode(np.zeros((1, 40), complex)), "real"),
     ],

@@ -16,6 +16,7 @@ DECODERS = {"fast": 12, "exact": 20}
 MAX_RATE = 0.95
 _MAX_BITS = 2**17
 _VECTOR = 640
+"""The decoder takes enough codewords side by side to make its vectors this long."""
 _CHUNK_BITS = 2**18
 
 
@@ -70,12 +71,11 @@ class NrLdpc:
         step = lanes * max(1, _CHUNK_BITS // (lanes * self.n))
         for first in range(0, len(llrs), step):
             steps, places = self._quantise(llrs[first : first + step])
+            decoded = bits[first : first + step]
             if decoder == "fast":
-                kernels.decode(steps, places, *self._edges, min(lanes, len(steps)), rounds, bits[first : first + step])
+                kernels.decode(steps, places, *self._edges, min(lanes, len(steps)), rounds, decoded)
             else:
-                bits[first : first + step] = sum_product(
-                    self.graph, steps / kernels.STEPS_PER_NAT, places, self.k, rounds
-                )
+                decoded[:] = sum_product(self.graph, steps / kernels.STEPS_PER_NAT, places, self.k, rounds)
         return bits.reshape(*given.shape[:-1], self.k)
 
     def _quantise(self, llrs: Array) -> tuple[Array, Array]:
@@ -93,7 +93,10 @@ class NrLdpc:
 
 
 def _last_axis(values: ArrayLike, name: str, length: int) -> Array:
-    array = np.asarray(values)
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise InputError(f"The {name} must be of shape (codewords, {length}), and their rows differ.") from None
     if array.shape[-1:] != (length,) or array.dtype.kind not in "biuf":
         raise InputError(
             f"The {name} must be real, of shape (codewords, {length}), and are {array.dtype} {array.shape}."

@@ -71,6 +71,7 @@ def decode(
     size, count, k = lifting * lanes, columns.max() + 1, bits.shape[1]
     flat, beliefs = np.empty(count * size, i16), np.empty((count, 2 * size), i16)
     messages, scratch = np.empty((len(columns), size), i16), np.empty((4, size), i16)
+    least, rest, signs, whole = scratch[0], scratch[1], scratch[2], scratch[3]
     turned = np.empty(count, np.int64)
     for first in range(0, len(steps), lanes):
         used = min(lanes, len(steps) - first)
@@ -86,17 +87,17 @@ def decode(
         turned[:] = 0
         for _ in range(rounds):
             for row in range(len(row_starts) - 1):
-                scratch[:2] = MOST_STEPS
-                scratch[2] = 0
+                least[:] = rest[:] = MOST_STEPS
+                signs[:] = 0
                 for edge in range(row_starts[row], row_starts[row + 1]):
                     start = _behind(shifts[edge], turned[columns[edge]], lifting) * lanes
-                    _gather(beliefs[columns[edge], start:], messages[edge], scratch[0], scratch[1], scratch[2])
-                _combine(scratch[0], scratch[1], scratch[3])
+                    _gather(beliefs[columns[edge], start:], messages[edge], least, rest, signs)
+                _combine(least, rest, whole)
                 for edge in range(row_starts[row], row_starts[row + 1]):
                     belief = beliefs[columns[edge]]
-                    _scatter(messages[edge], scratch[0], scratch[1], scratch[2], scratch[3], belief, belief[size:])
+                    _scatter(messages[edge], least, rest, signs, whole, belief, belief[size:])
                     turned[columns[edge]] = shifts[edge]
-            if _all_checks_hold(beliefs, turned, row_starts, columns, shifts, lanes, scratch[0]):
+            if _all_checks_hold(beliefs, turned, row_starts, columns, shifts, lanes, signs):
                 break
         for column in range(first_parity):
             start = _behind(0, turned[column], lifting) * lanes
@@ -131,6 +132,7 @@ def _combine(least: Array, rest: Array, whole: Array) -> None:
 
 @kernel
 def _scatter(message: Array, least: Array, rest: Array, signs: Array, whole: Array, low: Array, high: Array) -> None:
+    """Turn the bit's `message` into the check's reply, and write the new belief to both copies of its column."""
     for index in range(len(message)):
         value, exact, shared = message[index], rest[index], whole[index]
         magnitude = exact if max(value, i16(-value)) == least[index] else shared
@@ -141,10 +143,13 @@ def _scatter(message: Array, least: Array, rest: Array, signs: Array, whole: Arr
 
 @kernel
 def _box_plus(a: np.int16, b: np.int16) -> np.int16:
-    """Of two magnitudes: `min(a, b) + log(1 + exp(-a - b)) - log(1 + exp(-|a - b|))`."""
+    """Of two magnitudes: `min(a, b) + log(1 + exp(-a - b)) - log(1 + exp(-|a - b|))`.
+
+    It is 0 only if one of them is, so that the signs of weak LLRs still reach the punctured bits.
+    """
     low, high = min(a, b), max(a, b)
     near, far = min(i16(i16(high - low) >> 2), i16(_KNEE)), min(i16(i16(high + low) >> 2), i16(_KNEE))
-    return i16(low + near - far)
+    return max(i16(low + near - far), min(low, i16(1)))
 
 
 @kernel
@@ -154,10 +159,8 @@ def _all_checks_hold(
     for row in range(len(row_starts) - 1):
         signs[:] = 0
         for edge in range(row_starts[row], row_starts[row + 1]):
-            _add(
-                beliefs[columns[edge], _behind(shifts[edge], turned[columns[edge]], len(signs) // lanes) * lanes :],
-                signs,
-            )
+            start = _behind(shifts[edge], turned[columns[edge]], len(signs) // lanes) * lanes
+            _add(beliefs[columns[edge], start:], signs)
         lowest = i16(0)
         for index in range(len(signs)):
             lowest = min(lowest, signs[index])
