@@ -85,11 +85,13 @@ def _print_curves(curves: "BerCurves") -> None:
 
 
 def _row(point: "CodedPoint") -> list[str]:
-    levels = [f"{level:.2f}" for level in (point.ebn0_db, point.esn0_db, point.sdnr_db)]
+    levels = [f"{db:.2f}" if not math.isnan(db) else "-" for db in (point.ebn0_db, point.esn0_db, point.sdnr_db)]
     low, high = point.ber_ci
-    rates = [f"{point.ber:.2e}", f"{low:.1e} to {high:.1e}", f"{point.bler:.2e}"]
-    if not point.bit_errors:
-        rates = [f"< {high:.1e}", "no errors", f"< {point.bler_ci[1]:.1e}"]
-    cells = [point.scheme, *levels, *([*rates, f"{point.bmi:.3f}"] if point.bits else "----"), f"{point.bits:,}"]
+    if not point.bits:
+        figures = ["-"] * 4
+    elif not point.bit_errors:
+        figures = [f"< {high:.1e}", "no errors", f"< {point.bler_ci[1]:.1e}", f"{point.bmi:.3f}"]
+    else:
+        figures = [f"{point.ber:.2e}", f"{low:.2e} to {high:.2e}", f"{point.bler:.2e}", f"{point.bmi:.3f}"]
     lost = [] if point.frames_sent is None else [f"{point.frames_lost} of {point.frames_sent}"]
-    return [cell.replace("nan", "-") if index else cell for index, cell in enumerate(cells)] + lost
+    return [point.scheme, *levels, *figures, f"{point.bits:,}", *lost]

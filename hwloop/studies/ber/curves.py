@@ -13,6 +13,7 @@ from hwloop.arrays import Array
 from hwloop.bench.config import Bench
 from hwloop.bench.loading import BenchLike, load_bench, with_seed
 from hwloop.bench.session import is_simulated, open_bench
+from hwloop.channel.link import Link
 from hwloop.channel.symbols import SymbolLink, require_orthogonal
 from hwloop.errors import InputError, RunError
 from hwloop.executor import Executor
@@ -94,29 +95,24 @@ def ber_curves(
     bench = _coded(bench)
     coding = _coding(bench, bits, length, interleave, decoder, errors, max_bits)
     levels, framed = _levels(ebn0_db), through_bench or not is_simulated(bench)
-    for name in ("ber.pdf", "ber.csv") if out is not None else ():
-        require_new(Path(out or "", name), force)
+    if out is not None:
+        for name in ("ber.pdf", "ber.csv"):
+            require_new(Path(out, name), force)
     assert bench.run.seed is not None
 
-    capture = None
     if framed:
         from hwloop.capture.loop import default_capture_path
         from hwloop.studies.ber.framed import measure_framed
 
-        _require_framed_options(bench, levels, executor)
+        if not executor.is_serial:
+            raise InputError("Real frames go through one bench, in turn. Leave out --jobs and --scheduler.")
         capture = default_capture_path("ber") if out is None else Path(out, "ber.h5")
-        wanted: list[float | None] = [*levels] or [None]
-        steps = [(scheme, _sending(bench, scheme, level)) for scheme in chosen for level in wanted]
-        results = measure_framed(steps, coding, capture, force, progress)
+        results = measure_framed(_framed_steps(bench, chosen, levels), coding, capture, force, progress)
     else:
-        # Only the link model is wanted, so a real bias source is on for no longer than it takes to read it.
-        with open_bench(load_bench(bench, _modulation(qam(bits)))) as rig:
-            link = rig.link
-        assert link is not None
-        SymbolLink(link).require_signal()
         levels = levels or _default_levels(bench, bits)
+        link = _link_model(load_bench(bench, _modulation(qam(bits))))
         tasks = [IdealTask(link, scheme, coding, level, bench.run.seed) for scheme in chosen for level in levels]
-        results = executor.map(measure, tasks, progress)
+        results, capture = executor.map(measure, tasks, progress), None
 
     thresholds = {each.name: threshold_db([point for point in results if point.scheme == each.name]) for each in chosen}
     code, sync = coding.code, "frames" if framed else "ideal"
@@ -133,7 +129,7 @@ def _names(schemes: Iterable[str | Path] | str | Path | None, bench: Bench) -> l
     names = [str(name) for name in ([schemes] if isinstance(schemes, str | Path) else schemes or [])]
     if not names and bench.waveform.points is not None:
         raise InputError("This bench sends a constellation of its own. Say what to measure with --scheme.")
-    return list(dict.fromkeys(names or [QAM, COMPENSATED]))
+    return names or [QAM, COMPENSATED]
 
 
 def _coded(bench: Bench) -> Bench:
@@ -160,7 +156,9 @@ def _coding(bench: Bench, bits: int, length: int, interleave: bool, decoder: str
 
 
 def _levels(given: Iterable[Any] | float | None) -> list[float]:
-    levels = [] if given is None else list(given) if isinstance(given, Iterable) else [given]
+    if given is None:
+        return []
+    levels = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     for level in levels:
         if isinstance(level, bool) or not isinstance(level, int | float | np.number) or not -60 <= level <= 200:
             raise InputError(f"--ebn0 {level}: must be a number of dB from -60 to 200. Write A,B,C or START:STOP:STEP.")
@@ -178,18 +176,25 @@ def _default_levels(bench: Bench, bits: int) -> list[float]:
     return [start + step / 2 for step in range(13)]
 
 
-def _require_framed_options(bench: Bench, levels: list[float], executor: Executor) -> None:
+def _link_model(bench: Bench) -> Link:
+    """A real bias source is on for no longer than it takes to read it."""
+    with open_bench(bench) as rig:
+        link = rig.link
+    assert link is not None
+    SymbolLink(link).require_signal()
+    return link
+
+
+def _framed_steps(bench: Bench, schemes: list[Scheme], levels: list[float]) -> list[tuple[Scheme, Bench]]:
+    """Each scheme with the bench that sends it: at each Eb/N0, or at the link's own."""
     if levels and not is_simulated(bench):
-        raise InputError(
-            "A real bench has the SNR that it has: leave out --ebn0, and change a gain with --set instead."
-        )
-    if not executor.is_serial:
-        raise InputError("Real frames go through one bench, in turn. Leave out --jobs and --scheduler.")
-
-
-def _sending(bench: Bench, scheme: Scheme, ebn0_db: float | None) -> Bench:
-    level = {} if ebn0_db is None else {"channel.ebn0_db": ebn0_db}
-    return load_bench(bench, _modulation(scheme.table) | level | {"notes.scheme": scheme.name})
+        raise InputError("A real bench has the SNR that it has: leave out --ebn0, and change a gain with --set.")
+    noises = [{"channel.ebn0_db": level} for level in levels] or [{}]
+    return [
+        (scheme, load_bench(bench, _modulation(scheme.table) | noise | {"notes.scheme": scheme.name}))
+        for scheme in schemes
+        for noise in noises
+    ]
 
 
 def _modulation(points: Array) -> dict[str, Any]:

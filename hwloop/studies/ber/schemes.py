@@ -82,12 +82,13 @@ def load_schemes(names: list[str], bits: int | None, waveform: Waveform) -> tupl
     """The schemes, and their bits per symbol: `bits`, else the models', else the waveform's."""
     if bits is not None and not 1 <= bits <= 8:
         raise InputError(f"--bits {bits}: must be from 1 to 8.")
-    models = {name: _load_model(name, waveform) for name in names if name.lower() not in (QAM, COMPENSATED)}
+    names = list(dict.fromkeys(name.lower() if name.lower() in (QAM, COMPENSATED) else name for name in names))
+    models = {name: _load_model(name, waveform) for name in names if name not in (QAM, COMPENSATED)}
     bits = bits or next((mapper.bits for mapper in models.values()), waveform.bits_per_symbol)
     for name, mapper in models.items():
         if mapper.bits != bits:
             raise InputError(f"{name} maps {mapper.bits} bits to a symbol, and this run {bits}. Run it on its own.")
-    return [Learned(name, models[name]) if name in models else Qam(name.lower(), qam(bits)) for name in names], bits
+    return [Learned(name, models[name]) if name in models else Qam(name, qam(bits)) for name in names], bits
 
 
 def _load_model(name: str, waveform: Waveform) -> "Mapper":
