@@ -126,7 +126,8 @@ def _write_v73(file: Any, name: str, array: Batched, kind: str | None = None) ->
     """`kind` is MATLAB's class, if it is not that of the array's numbers."""
     rail = np.empty(0, array.dtype).real.dtype
     kind = kind or _CLASSES.get(rail.name, rail.name)
-    stored = np.dtype({"c": [("real", rail), ("imag", rail)], "b": np.uint8}.get(array.dtype.kind, rail))
+    rail = np.dtype(np.uint8) if kind == "logical" else rail
+    stored = np.dtype([("real", rail), ("imag", rail)]) if array.dtype.kind == "c" else rail
     shape = (*array.shape, 1, 1)[: max(2, len(array.shape))]
     if array.nbytes:
         # MATLAB's first axis is the fastest, so HDF5 sees the axes reversed.

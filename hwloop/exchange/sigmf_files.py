@@ -25,19 +25,24 @@ from hwloop.exchange.recording import Channel, Contents, Name
 from hwloop.files import replacing
 
 _ORIGIN = "hwloop:export"
+_Opened = tuple[dict[str, Any], Any, int]
+"""The description, the data as an open file, and its length in bytes."""
 
 
 def read(path: Path, stack: ExitStack) -> Contents:
-    """The library finds and checks the data. hwloop reads it, so that it is scaled as on every other path."""
-    with warnings.catch_warnings(action="ignore"):
-        handle = _open_pair(path) if path.suffix.lower().startswith(".sigmf-") else _open_archive(path)
+    """The library reads the description. hwloop reads the data, a piece at a time, and scales it as any other."""
+    metadata, file, length = (_open_pair if path.suffix.lower().startswith(".sigmf-") else _open_archive)(path, stack)
+    handle = sigmf.SigMFFile(metadata)
+    digest = handle.get_global_field("core:sha512")
+    if digest and digest.lower() != hashlib.file_digest(file, "sha512").hexdigest():
+        raise InputError(f"The samples of {path} do not match its hash, core:sha512. Copy the recording again.")
     stored = dtype_info(handle.get_global_field("core:datatype"))
     count = handle.get_global_field("core:num_channels", 1)
     size, captures = stored["sample_size"] * count, handle.get_captures()
-    spans = [(handle.data_offset, handle.data_offset + handle.sample_count * size)]
+    spans = [(0, length - handle.get_global_field("core:trailing_bytes", 0))]
     if any(capture.get("core:header_bytes") for capture in captures):
+        handle.data_size_bytes = length
         spans = [handle.get_capture_byte_boundaries(index) for index in range(len(captures))]
-    file = handle.data_buffer or stack.enter_context(handle.data_file.open("rb"))
     remedy = "Correct its core:datatype, perhaps to {}_le"
     samples = RawSamples(path, file, spans, stored["component_dtype"], stored["is_complex"], count, remedy)
     rate_hz = float(handle.get_global_field("core:sample_rate") or 0) or None
@@ -47,7 +52,7 @@ def read(path: Path, stack: ExitStack) -> Contents:
     channels: dict[Name, Channel] = {}
     origin = Origin.model_validate(given) if (given := handle.get_global_field(_ORIGIN)) else None
     if origin is not None and len(origin.points) == len(captures) and count == 1:
-        starts = [spans[0][0] + capture["core:sample_start"] * size for capture in captures]
+        starts = [capture["core:sample_start"] * size for capture in captures]
         for point, start, end in zip(origin.points, starts, [*starts[1:], spans[0][1]], strict=True):
             load = partial(replace(samples, spans=[(start, end)]).recording, 0, rate_hz)
             channels[origin.variable("rx_samples", point.index),] = Channel(load, samples.dtype)
@@ -57,24 +62,35 @@ def read(path: Path, stack: ExitStack) -> Contents:
     return Contents(channels)
 
 
-def _open_pair(path: Path) -> Any:
+def _open_pair(path: Path, stack: ExitStack) -> _Opened:
     if not (meta := path.with_suffix(".sigmf-meta")).is_file():
         raise InputError(f"{path} has no {meta.name} beside it. Put it there, or give --dtype and --rate.")
     metadata = json.loads(meta.read_bytes())
-    if (data := get_dataset_filename_from_metadata(meta, metadata)) is None:
+    with warnings.catch_warnings(action="ignore"):
+        data = get_dataset_filename_from_metadata(meta, metadata)
+    if data is None:
         raise InputError(f"{path} describes {path.with_suffix('.sigmf-data')}, which is missing. Put it beside it.")
-    return sigmf.SigMFFile(metadata, data, skip_checksum="core:sha512" not in metadata["global"])
+    return metadata, stack.enter_context(data.open("rb")), data.stat().st_size
 
 
-def _open_archive(path: Path) -> Any:
-    with zipfile.ZipFile(path) if path.suffix == ".zip" else tarfile.open(path) as archive:
-        names = archive.namelist() if isinstance(archive, zipfile.ZipFile) else archive.getnames()
-    # Of several, the library would take one's data with another's description.
-    if len(described := [name for name in names if name.endswith(".sigmf-meta")]) > 1:
+def _open_archive(path: Path, stack: ExitStack) -> _Opened:
+    """The library would unpack a compressed one into memory, and of several recordings mix two."""
+    open_member: Any
+    if path.suffix.lower() == ".zip":
+        zipped = stack.enter_context(zipfile.ZipFile(path))
+        sizes, open_member = {member.filename: member.file_size for member in zipped.infolist()}, zipped.open
+    else:
+        tar = stack.enter_context(tarfile.open(path))  # noqa: SIM115
+        sizes, open_member = {member.name: member.size for member in tar if member.isfile()}, tar.extractfile
+    # macOS adds a `._` file for each member.
+    described = [name for name in sizes if name.endswith(".sigmf-meta") and not Path(name).name.startswith("._")]
+    if len(described) != 1 or (data := f"{described[0].removesuffix('meta')}data") not in sizes:
         raise InputError(
-            f"{path} holds {len(described)} recordings: {', '.join(described)}. Unpack it, and import one."
+            f"{path} must hold one .sigmf-meta with its .sigmf-data, and holds {', '.join(sizes) or 'nothing'}. "
+            "Unpack it, and import one recording."
         )
-    return sigmf.fromarchive(path)
+    metadata = json.load(stack.enter_context(open_member(described[0])))
+    return metadata, stack.enter_context(open_member(data)), sizes[data]
 
 
 def _targets(path: Path) -> list[Path]:

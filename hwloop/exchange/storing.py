@@ -1,15 +1,15 @@
 """Running sync over a recording, and storing it as one point of a capture."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
 from hwloop.arrays import Array, power
 from hwloop.bench.config import Bench
+from hwloop.bench.devices import Reception
 from hwloop.capture import rows
-from hwloop.capture.burst import once_each
+from hwloop.capture.burst import frames_in_burst
 from hwloop.capture.diagnose import diagnose
 from hwloop.capture.reader import Point
 from hwloop.capture.schema import DEAD, DONE, RECORDING
@@ -108,25 +108,18 @@ def _store_bursts(
 ) -> str | None:
     """A bench's bursts are not one stream: each is synchronised alone, and its faults still count."""
     bursts, stored, intact = earlier.bursts, earlier.rx_samples, 0
-    attributes: dict[str, Any] = {"frames_sent": earlier.attributes["frames_sent"]}
-    row_of = None
-    if earlier.attributes.get("given_payload"):
-        row_of = {number: row for row, number in enumerate(earlier.frame_number.tolist())}
-        attributes["given_payload"] = True
+    attributes = {key: earlier.attributes[key] for key in ("frames_sent", "given_payload") if key in earlier.attributes}
+    # A payload that was the caller's own is known only for the frames that were stored.
+    known = earlier.frame_number if attributes.get("given_payload") else None
     repeated = np.append(bursts["first_frame"][1:] == bursts["first_frame"][:-1], False)
     for burst, sent_again in zip(bursts, repeated, strict=True):
         samples, receiver = stored[burst["start"] : burst["start"] + burst["length"]], point.receiver()
         assert receiver is not None
-        # A payload that was the caller's own is known only for the frames that were stored.
-        numbers = [
-            number for number in burst["first_frame"] + np.arange(burst["frames"]) if row_of is None or number in row_of
-        ]
-        frames = once_each(receiver.receive_all([] if sent_again else [samples]), np.array(numbers, int))
-        if burst["faults"]:
-            frames = replace(frames, ok=np.zeros_like(frames.ok))
-        labels = None
-        if row_of is not None and len(frames.number):
-            labels = earlier.column("tx_labels")[[row_of[number] for number in frames.number.tolist()]]
+        numbers = burst["first_frame"] + np.arange(0 if sent_again else burst["frames"])
+        numbers = numbers if known is None else np.intersect1d(numbers, known)
+        faults = tuple(filter(None, burst["faults"].decode().split(",")))
+        frames = frames_in_burst(receiver, Reception(samples, faults), numbers)
+        labels = earlier.given_labels(frames.number) if len(frames.number) else None
         columns = rows.frame_rows(receiver.layout, receiver.stream, frames, int(burst["start"]), labels)
         writer.append(columns | {"rx_samples": samples})
         intact += int(frames.ok.sum())
@@ -135,7 +128,7 @@ def _store_bursts(
     if intact:
         return None
     assert receiver is not None
-    if burst["faults"] and earlier.status == DEAD:
+    if faults and earlier.status == DEAD:
         return str(earlier.attributes["problem"])
     return diagnose(samples, point.rate_hz, receiver.layout.waveform, receiver.stream, receiver.evidence)
 

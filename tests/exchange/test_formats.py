@@ -2,6 +2,7 @@
 
 import json
 import sys
+import tarfile
 from pathlib import Path
 
 import h5py
@@ -104,6 +105,20 @@ def test_sigmf_archive_with_two_channels(imported, suffix):
     check(imported(f"a{suffix}", "--channel 1"))
 
 
+def test_a_sigmf_archive_must_hold_one_recording(imported, refused):
+    write_sigmf("x", SAMPLES, "cf32_le")
+
+    def pack(*stems):
+        with tarfile.open("a.SIGMF", "w") as archive:
+            for stem in stems:
+                for suffix in ".sigmf-data", ".sigmf-meta":
+                    archive.add(f"x{suffix}", f"a/{stem}{suffix}")
+        return "a.SIGMF"
+
+    check(imported(pack("._x", "x")))
+    assert "a/y.sigmf-meta" in refused(pack("x", "y"))
+
+
 def test_sigmf_that_is_not_whole(refused):
     write_sigmf("x", SAMPLES, "cf32_le")
     SAMPLES[::-1].tofile("x.sigmf-data")
@@ -120,10 +135,11 @@ def test_sigmf_with_headers_between_its_segments(imported):
     check(imported("x.sigmf-meta"))
 
 
-def test_sigmf_with_a_header_in_its_own_data_file(imported):
-    Path("x.sigmf-data").write_bytes(bytes(16) + SAMPLES.tobytes())
-    described = {"core:datatype": "cf32_le", "core:sample_rate": 2e6, "core:version": "1.2.0"}
-    captures = [{"core:sample_start": 0, "core:header_bytes": 16}]
+@pytest.mark.parametrize("header", [0, 16])
+def test_sigmf_with_a_header_and_a_trailer_in_its_own_data_file(imported, header):
+    Path("x.sigmf-data").write_bytes(bytes(header) + SAMPLES.tobytes() + bytes(24))
+    described = {"core:datatype": "cf32_le", "core:sample_rate": 2e6, "core:trailing_bytes": 24}
+    captures = [{"core:sample_start": 0, "core:header_bytes": header}]
     Path("x.sigmf-meta").write_text(json.dumps({"global": described, "captures": captures, "annotations": []}))
     check(imported("x.sigmf-meta"))
 
@@ -135,7 +151,9 @@ def test_sigmf_with_a_header_in_its_own_data_file(imported):
         (SAMPLES[None], ""),
         (np.stack([SAMPLES.real, SAMPLES.imag]), "--channel 0,1"),
         (np.asfortranarray(np.column_stack([-SAMPLES, SAMPLES])), "--channel 1"),
+        (np.asfortranarray(np.stack([-SAMPLES, SAMPLES])), "--channel 1"),
         (records("ri", "i2"), ""),
+        (SAMPLES.astype("c16").view("f8"), "--dtype cf32"),
     ],
 )
 def test_npy(imported, array, options):
