@@ -11,14 +11,14 @@ from hwloop.cli.display import print_json, progress_bar
 
 @command("report")
 def report(
-    files: Annotated[list[Path], typer.Argument(help="Captures.")],
+    files: Annotated[list[Path], typer.Argument(metavar="F.h5...", help="One capture or more.")],
     out: Annotated[Path, typer.Option("--out", "-o", help="The page to write.")] = Path("report.html"),
     x: Annotated[
         str | None, typer.Option("--x", metavar="KEY", help="The setting or note to draw against; else what varies.")
     ] = None,
     receiver: Annotated[
         list[str] | None,
-        typer.Option(metavar="linear|id|tree|MODEL", help="Repeatable; else linear and the best classical one."),
+        typer.Option(metavar="linear|id|tree|widely-linear|MODEL", help="Repeatable; else those that evaluate picks."),
     ] = None,
     figures: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Also save each figure here, with its numbers as CSV.")

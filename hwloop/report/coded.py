@@ -1,17 +1,16 @@
 """Figures of coded error rates."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from matplotlib.axes import Axes
 
-from hwloop.report.style import PAGE, Plot, draw_ber, literal, series, styled
+from hwloop.report.findings import short_names
+from hwloop.report.labels import EBN0_LABEL, literal
+from hwloop.report.style import PAGE, Plot, draw_ber, series, styled
 
 Curve = Sequence[Mapping[str, Any]]
 """Points as `hwloop ber --json` gives them, in rising order of Eb/N0."""
-
-EBN0_LABEL = "$E_b/N_0$ (dB)"
 
 
 @styled
@@ -19,9 +18,8 @@ def coded_figure(curves: Mapping[str, Curve], title: str, *, simulated: bool) ->
     """BER, BLER and BMI against Eb/N0, with a curve for each scheme."""
     figure = Plot(PAGE, 2.8, simulated=simulated)
     bits, blocks, information = figure.subplots(1, 3, sharex=True)
-    names = [Path(scheme).name for scheme in curves]
-    for index, (scheme, curve) in enumerate(curves.items()):
-        label = literal(names[index] if names.count(names[index]) == 1 else scheme)
+    for index, (name, curve) in enumerate(zip(short_names(list(curves)), curves.values(), strict=True)):
+        label = literal(name)
         if lost := sum(point["frames_lost"] or 0 for point in curve):
             label += f" ({lost} of {sum(point['frames_sent'] for point in curve)} frames lost)"
         draw_rate(bits, curve, "ber", label=label, **series(index))
@@ -37,7 +35,7 @@ def coded_figure(curves: Mapping[str, Curve], title: str, *, simulated: bool) ->
 
 def draw_rate(axes: Axes, curve: Curve, rate: str, **style: Any) -> None:
     """`rate` is `ber` or `bler`."""
-    draw_ber(axes, *(_column(curve, key) for key in ("ebn0_db", rate, "bits", f"{rate}_ci")), **style)
+    draw_ber(axes, *(_column(curve, key) for key in ("ebn0_db", rate, f"{rate}_ci")), **style)
 
 
 def record_curve(figure: Plot, curve: Curve, **columns: Any) -> None:

@@ -10,23 +10,13 @@ from matplotlib.colors import LogNorm, Normalize
 from matplotlib.ticker import NullFormatter
 
 from hwloop.report.findings import Entry, Findings
-from hwloop.report.parts import (
-    NothingToDraw,
-    axis_label,
-    chosen,
-    lost_frames,
-    name_ticks,
-    new_panels,
-    record_score,
-    tick_label,
-)
-from hwloop.report.style import (
-    Plot,
-    literal,
-    styled,
-)
+from hwloop.report.labels import axis_label, ber_text, literal, number, tick_label
+from hwloop.report.parts import NothingToDraw, chosen, lost_frames, name_ticks, new_panels, record_score
+from hwloop.report.style import Plot, styled
 
 _MOST_LABELLED_CELLS = 8
+_MARKS = {"<": "\N{WHITE DOWN-POINTING SMALL TRIANGLE}", "lost": "\N{MULTIPLICATION SIGN}"}
+"""What is left of a cell's text where there is no room for it."""
 
 
 def _grid(findings: Findings, has: Callable[[Entry], object]) -> tuple[list[Entry], list[list[Any]]]:
@@ -45,21 +35,15 @@ def _draw_map(
     axes: Axes, findings: Findings, sides: list[list[Any]], cells: dict[Entry, tuple[float, str]], scale: Normalize
 ) -> Any:
     """`cells` gives each entry's value and its text. A value of NaN leaves the cell grey."""
-    grid, colours = (
-        np.full((len(sides[1]), len(sides[0])), np.nan),
-        colormaps["viridis_r"].with_extremes(bad="#eeeeee"),
-    )
+    grid = np.full((len(sides[1]), len(sides[0])), np.nan)
+    colours = colormaps["viridis_r"].with_extremes(bad="#eeeeee")
     for entry, (value, text) in cells.items():
         column, row = (side.index(entry.value(key)) for side, key in zip(sides, findings.keys, strict=True))
         grid[row, column] = value
         if max(grid.shape) > _MOST_LABELLED_CELLS:
-            text = (
-                "\N{WHITE DOWN-POINTING SMALL TRIANGLE}"
-                if text.startswith("<")
-                else "\N{MULTIPLICATION SIGN}" * (text == "lost")
-            )
+            text = _MARKS.get(text.partition(" ")[0], "")
         ink = "white" if np.isfinite(value) and scale(value) > 0.45 else "black"
-        axes.text(column, row, text.replace("-", "\N{MINUS SIGN}"), ha="center", va="center", fontsize=5.5, color=ink)
+        axes.text(column, row, text, ha="center", va="center", fontsize=5.5, color=ink, in_layout=False)
     mesh = axes.pcolormesh(*(np.arange(len(side) + 1) - 0.5 for side in sides), grid, norm=scale, cmap=colours)
     name_ticks(axes, sides[0])
     ticks = range(0, len(sides[1]), -(-len(sides[1]) // 12))
@@ -96,8 +80,7 @@ def _ber_cell(entry: Entry, name: str) -> tuple[float, str]:
     if score.ber is None or score.ber_ci is None:
         return np.nan, "" if entry.summary.frames_found else "lost"
     # A bound can exceed a neighbour's measured rate, so it gets no colour.
-    text = f"{score.ber:.0e}" if score.ber else f"<{score.ber_ci[1]:.0e}"
-    return score.ber or np.nan, text.replace("e-0", "e-")
+    return score.ber or np.nan, ber_text(score, ".0e")
 
 
 @styled
@@ -106,7 +89,7 @@ def evm_map_figure(findings: Findings) -> Plot:
     entries, sides = _grid(findings, lambda entry: entry.summary.frames_sent)
     figure, (axes,) = new_panels(entries, 1, 2.5)
     known = {entry: evm_db for entry in entries if (evm_db := entry.summary.evm_db) is not None and np.isfinite(evm_db)}
-    cells = {entry: (known[entry], f"{known[entry]:.1f}") if entry in known else (np.nan, "lost") for entry in entries}
+    cells = {entry: (known[entry], number(known[entry])) if entry in known else (np.nan, "lost") for entry in entries}
     low, high = min(known.values(), default=0), max(known.values(), default=0)
     mesh = _draw_map(axes, findings, sides, cells, Normalize(low, max(high, low + 3)))
     figure.colorbar(mesh, ax=axes, label="Link EVM (dB)", pad=0.02)

@@ -13,7 +13,9 @@ from typing import Any
 from hwloop import __version__
 from hwloop.bench.keys import flatten
 from hwloop.capture.scoring import Score
-from hwloop.report.findings import FILE, Entry, Findings, show
+from hwloop.capture.summary import PointSummary
+from hwloop.report.findings import FILE, Entry, Findings
+from hwloop.report.labels import ber_text, number, show
 from hwloop.report.style import COLUMN, Plot
 
 _LIBRARIES = "numpy", "scipy", "numba", "h5py", "matplotlib", "torch"
@@ -49,10 +51,11 @@ def render_page(findings: Findings, sections: Mapping[str, Mapping[str, Plot]]) 
     title = escape(", ".join(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1} more captures")
     parts = [f"<h1>{title}</h1>", _overview(findings), "<h2>Results</h2>", *_results(findings)]
     for heading, figures in sections.items():
-        drawn = "\n".join(_figure(name, figure) for name, figure in figures.items())
-        if figures or heading == "Faults":
-            parts += [f"<h2>{escape(heading)}</h2>", _faults(findings) * (heading == "Faults")]
-            parts.append(f'<div class="figures">\n{drawn}\n</div>')
+        text = [_faults(findings)] if heading == "Faults" else []
+        if drawn := [_figure(name, figure) for name, figure in figures.items()]:
+            text += ['<div class="figures">', *drawn, "</div>"]
+        if text:
+            parts += [f"<h2>{escape(heading)}</h2>", *text]
     parts += ["<h2>Settings</h2>", *_settings(findings), "<h2>Versions</h2>", *_versions(findings)]
     head = (
         '<meta charset="utf-8">\n<meta name="viewport" content="width=device-width, initial-scale=1">\n'
@@ -100,15 +103,16 @@ def _overview(findings: Findings) -> str:
 
 
 def _number(value: float | None, pattern: str = ".1f") -> str:
-    return "" if value is None else format(value, pattern).replace("-", "\N{MINUS SIGN}")
+    return "" if value is None else number(value, pattern)
 
 
 def _score_cells(score: Score) -> dict[str, str]:
     cells = {"Frames scored": f"{score.frames_scored:,}"}
     if score.ber_ci is None:
         return cells
-    low, high = (_number(bound, ".2e" if score.ber else ".1e") for bound in score.ber_ci)
-    ber = {"BER": _number(score.ber, ".2e"), "95% interval": f"{low} to {high}"} if score.ber else {"BER": f"< {high}"}
+    ber = {"BER": ber_text(score, ".2e" if score.ber else ".1e")}
+    if score.ber:
+        ber["95% interval"] = " to ".join(number(bound, ".2e") for bound in score.ber_ci)
     figures = {"Errors": f"{score.bit_errors:,}", "EVM (dB)": _number(score.evm_db), "BMI": _number(score.bmi, ".3f")}
     return cells | ber | figures
 
@@ -122,27 +126,25 @@ def _place(findings: Findings, entry: Entry) -> dict[str, str]:
     return cells | {key: show(entry.value(key)) for key in findings.keys if key != FILE}
 
 
+def _link_cells(summary: PointSummary) -> dict[str, str]:
+    cells = {}
+    if summary.frames_sent is None:
+        cells = {"Samples": f"{summary.samples:,}", "Rate (MS/s)": f"{summary.sample_rate_hz / 1e6:g}"}
+    cells |= {"Frames": _number(summary.frames_found, ","), "Lost": _number(summary.frames_lost, ",")}
+    return cells | {"SNR (dB)": _number(summary.snr_db), "Link EVM (dB)": _number(summary.evm_db)}
+
+
 def _results(findings: Findings) -> Iterator[str]:
-    link = "Samples", "Rate (MS/s)", "Frames", "Lost", "SNR (dB)", "Link EVM (dB)"
-    scored = "Frames scored", "BER", "95% interval", "Errors", "EVM (dB)", "BMI"
+    """A row for each receiver. A point's own figures stand in the first of its rows."""
+    excluded = any(score.frames_excluded for entry in findings.entries for score in entry.scores.values())
+    link = ["Samples", "Rate (MS/s)", "Frames", "Lost", "SNR (dB)", "Link EVM (dB)"]
+    scored = [*(["Frames scored"] if excluded else []), "BER", "95% interval", "Errors", "EVM (dB)", "BMI"]
     rows = []
     for entry in findings.entries:
-        summary = entry.summary
-        figures = (
-            _number(summary.frames_found, ","),
-            _number(summary.frames_lost, ","),
-            _number(summary.snr_db),
-            _number(summary.evm_db),
-        )
-        cells = _place(findings, entry) | dict(zip(link[2:], figures, strict=True))
-        if summary.frames_sent is None:
-            cells |= {"Samples": f"{summary.samples:,}", "Rate (MS/s)": f"{summary.sample_rate_hz / 1e6:g}"}
-        by_receiver = [
-            {"Receiver": name} | _score_cells(score) for name, score in entry.scores.items() if summary.frames_found
-        ] or [{}]
-        rows += [cells | by_receiver[0], *by_receiver[1:]]
-    excluded = any(score.frames_excluded for entry in findings.entries for score in entry.scores.values())
-    wanted = [*_place(findings, findings.entries[0]), *link, "Receiver", *scored[not excluded :]]
+        scores = entry.scores if entry.summary.frames_found else {}
+        first, *others = [{"Receiver": name} | _score_cells(score) for name, score in scores.items()] or [{}]
+        rows += [_place(findings, entry) | _link_cells(entry.summary) | first, *others]
+    wanted = [*_place(findings, findings.entries[0]), *link, "Receiver", *scored]
     headings = [heading for heading in wanted if any(row.get(heading) for row in rows)]
     yield _table(headings, ([row.get(heading, "") for heading in headings] for row in rows), link + scored)
     if findings.receivers:

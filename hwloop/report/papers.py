@@ -2,14 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from hwloop.capture.scoring import Score
-from hwloop.report.coded import EBN0_LABEL, Curve, draw_rate, record_curve
+from hwloop.report.coded import Curve, draw_rate, record_curve
+from hwloop.report.labels import EBN0_LABEL, verdict
 from hwloop.report.style import COLOURS, PAGE, Plot, series, styled
 
-_REACH = 1.6
+_LIMITS = -1.6, 1.6
+_QUOTED: dict[str, Any] = {"linestyle": "", "marker": "*", "markersize": 9, "zorder": 3}
+_QUOTED |= {"markeredgewidth": 0.5, "markeredgecolor": "black"}
 
 
 def _family(alpha: float) -> str:
@@ -26,17 +30,11 @@ def constellations_figure(scores: Mapping[float, Mapping[str, Score]], *, simula
         for index, (axes, (name, score)) in enumerate(zip(row, found.items(), strict=True)):
             rails = score.symbols.real, score.symbols.imag
             axes.plot(*rails, ".", markersize=1.5, markeredgewidth=0, alpha=0.6, color=COLOURS[index], rasterized=True)
-            errors = f"BER {score.ber:.1e}" if score.ber else "no errors"
-            heading = f"{name}\n" if row[0] is grid[0, 0] else ""
-            axes.set_title(
-                heading + f"EVM {score.evm_db:.1f} dB, {errors}".replace(" -", " \N{MINUS SIGN}"), fontsize=7
-            )
-            axes.set(
-                xlim=(-_REACH, _REACH), ylim=(-_REACH, _REACH), aspect="equal", xticks=(-1, 0, 1), yticks=(-1, 0, 1)
-            )
+            axes.set_title(f"{name}\n{verdict(score)}" if row[0] is grid[0, 0] else verdict(score), fontsize=6.5)
+            axes.set(xlim=_LIMITS, ylim=_LIMITS, aspect="equal", xticks=(-1, 0, 1), yticks=(-1, 0, 1))
             figure.record(alpha=alpha, receiver=name, in_phase=rails[0], quadrature=rails[1])
     for axes in grid[-1]:
-        axes.set_xlabel("In phase")
+        axes.set_xlabel("In-phase")
     return figure
 
 
@@ -93,21 +91,15 @@ def coded_panels_figure(rows: Mapping[str, Sequence[Panel]], order: Sequence[str
                 draw_rate(axes, curve, "ber", label=name, **style)
                 record_curve(figure, curve, reading=reading, case=panel.title, scheme=name)
                 if quoted := panel.quoted.get(name):
-                    mark = {"markersize": 9, "markeredgewidth": 0.5, "markeredgecolor": "black", "zorder": 3}
-                    axes.plot(list(quoted), list(quoted.values()), "*", color=style["color"], **mark)
+                    levels, rates = list(quoted), list(quoted.values())
+                    axes.plot(levels, rates, color=style["color"], **_QUOTED)
                     source = f"{name}, as the paper gives it"
-                    figure.record(
-                        reading=reading,
-                        case=panel.title,
-                        scheme=source,
-                        ebn0_db=list(quoted),
-                        ber=list(quoted.values()),
-                    )
+                    figure.record(reading=reading, case=panel.title, scheme=source, ebn0_db=levels, ber=rates)
             axes.set(title=panel.title, ylim=(1e-5, 0.5))
     for axes in grid[-1]:
         axes.set_xlabel(EBN0_LABEL)
     handles = {line.get_label(): line for axes in grid.flat for line in axes.get_legend_handles_labels()[0]}
-    (star,) = grid[0, 0].plot([], [], "*", markersize=9, color="white", markeredgecolor="black", markeredgewidth=0.5)
+    (star,) = grid[0, 0].plot([], [], color="white", **_QUOTED)
     labels = [name for name in order if name in handles]
     figure.legend(
         [*map(handles.__getitem__, labels), star], [*labels, "Quoted in the paper"], loc="outside lower center", ncols=4

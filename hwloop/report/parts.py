@@ -1,4 +1,4 @@
-"""What the report's figures have in common: choosing points, panels, and labels."""
+"""What the report's figures have in common: choosing points, panels, and recording scores."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,13 +6,9 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from hwloop.errors import InputError
-from hwloop.report.findings import EBN0, Entry, Findings, name_and_unit, spread, title, with_unit
-from hwloop.report.style import (
-    COLUMN,
-    PAGE,
-    Plot,
-    literal,
-)
+from hwloop.report.findings import Entry, Findings, spread
+from hwloop.report.labels import tick_label
+from hwloop.report.style import COLUMN, PAGE, Plot
 
 
 class NothingToDraw(InputError):
@@ -25,12 +21,11 @@ def chosen(
     """The entries to draw, and a sentence for the caption if that is not all of them."""
     if not (able := list(filter(has, findings.entries))):
         raise NothingToDraw(f"No point of these captures has {what}.")
-    shown = able
-    if most is not None and len(able) > most:
-        # On a grid, every nth point could miss both the best and the worst.
-        ranked = sorted(able, key=lambda entry: entry.summary.evm_db or 0) if len(findings.keys) > 1 else able
-        shown = sorted(spread(ranked, most), key=able.index)
-    return shown, f" {len(shown)} of {len(able)} points are shown." * (len(shown) < len(able))
+    if most is None or len(able) <= most:
+        return able, ""
+    # On a grid, every nth point could miss both the best and the worst.
+    ranked = sorted(able, key=lambda entry: entry.summary.evm_db or 0) if len(findings.keys) > 1 else able
+    return sorted(spread(ranked, most), key=able.index), f" {most} of {len(able)} points are shown."
 
 
 def new_plot(entries: list[Entry], width: float = COLUMN, height: float = 2.4) -> Plot:
@@ -39,15 +34,6 @@ def new_plot(entries: list[Entry], width: float = COLUMN, height: float = 2.4) -
     if len(marks) > 1:
         figure.mark("Partly simulated")
     return figure
-
-
-def axis_label(key: str) -> str:
-    unit = name_and_unit(key)[1]
-    return ("$E_b/N_0$" if key == EBN0 else literal(title([key]))) + f" ({unit})" * bool(unit)
-
-
-def tick_label(value: Any, longest: int) -> str:
-    return literal(with_unit("", value), longest)
 
 
 def name_ticks(axes: Axes, names: list[Any]) -> None:

@@ -1,7 +1,6 @@
 """The look that all figures share, and saving one with its numbers."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from functools import wraps
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
@@ -9,6 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from numpy.typing import ArrayLike
@@ -22,17 +22,21 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6
 """Mostly Okabe and Ito's, which colour-blind readers can tell apart."""
 THEORY: dict[str, Any] = {"color": "black", "linestyle": "--", "linewidth": 0.8}
 """For a curve that was computed or quoted, not measured."""
+UPPER_BOUND: dict[str, Any] = {"linestyle": "", "marker": "v", "markersize": 5, "markerfacecolor": "none"}
 
 _MARKERS = "osD^PX*h"
 _STYLE: dict[Any, Any] = {
     "font.family": "DejaVu Sans",
     "font.size": 8,
     "axes.titlesize": 8,
+    "axes.titley": 1.0,  # Left unset, it is searched for at every drawing.
     "axes.linewidth": 0.6,
     "axes.grid": True,
     "axes.axisbelow": True,
     "axes.prop_cycle": cycler(color=COLOURS),
     "axes.formatter.useoffset": False,
+    "figure.autolayout": False,
+    "figure.constrained_layout.use": False,
     "grid.color": "#e3e3e3",
     "grid.linewidth": 0.5,
     "lines.linewidth": 1.1,
@@ -52,16 +56,12 @@ Arguments = ParamSpec("Arguments")
 Made = TypeVar("Made")
 
 
-def house_style() -> AbstractContextManager[None]:
-    return mpl.rc_context(_STYLE)
-
-
 def styled(draw: Callable[Arguments, Made]) -> Callable[Arguments, Made]:
     """Draw in hwloop's style, and leave the caller's matplotlib settings alone."""
 
     @wraps(draw)
     def in_style(*arguments: Arguments.args, **options: Arguments.kwargs) -> Made:
-        with house_style():
+        with mpl.rc_context(_STYLE):
             return draw(*arguments, **options)
 
     return in_style
@@ -88,9 +88,17 @@ class Plot(Figure):
         lists = [values if np.ndim(values) else [values] * count for values in columns.values()]
         self.rows += [dict(zip(columns, row, strict=True)) for row in zip(*lists, strict=True)]
 
+    @styled
+    def fix_layout(self) -> None:
+        """Place the panels now, for good. Otherwise each save does it again, in a trial drawing of its own."""
+        FigureCanvasAgg(self)
+        if engine := self.get_layout_engine():
+            engine.execute(self)
+        self.set_layout_engine(None)
+
+    @styled
     def savefig(self, *arguments: Any, **options: Any) -> None:
-        with house_style():
-            super().savefig(*arguments, **options)
+        super().savefig(*arguments, **options)
 
 
 def series(index: int) -> dict[str, Any]:
@@ -98,35 +106,17 @@ def series(index: int) -> dict[str, Any]:
     return {"color": COLOURS[index % len(COLOURS)], "marker": _MARKERS[(index + index // 8) % len(_MARKERS)]}
 
 
-def literal(text: object, longest: int = 60) -> str:
-    """A user's text for a label: matplotlib reads `$` as mathematics, and hides a label that starts with `_`."""
-    # A control character would make the whole SVG invalid.
-    shown = " ".join("".join(letter if letter.isprintable() else " " for letter in str(text)).split())
-    shown = (shown if len(shown) <= longest else f"{shown[: longest // 2]}…{shown[1 - longest // 2 :]}").replace(
-        "$", r"\$"
-    )
-    return f" {shown}" if shown.startswith("_") else shown
-
-
-def draw_ber(
-    axes: Axes,
-    x: ArrayLike,
-    ber: ArrayLike,
-    bits: ArrayLike,
-    interval: Sequence[Sequence[float]] | None = None,
-    **style: Any,
-) -> None:
+def draw_ber(axes: Axes, x: ArrayLike, ber: ArrayLike, intervals: Sequence[Sequence[float]], **style: Any) -> None:
     """A BER curve on a log axis, with a (low, high) bar at each point. NaN leaves a gap.
 
     A point with no errors is drawn at its 95% upper bound, as a hollow triangle that points down.
     """
     x, ber = np.asarray(x), np.asarray(ber, float)
-    low, high = (ber, 3 / np.maximum(bits, 3)) if interval is None else np.asarray(interval, float).reshape(-1, 2).T
+    low, high = np.asarray(intervals, float).reshape(-1, 2).T
     axes.set_yscale("log")
     (line,) = axes.plot(x, np.where(ber > 0, ber, np.nan), **style)
-    if interval is not None:
-        axes.vlines(x[ber > 0], low[ber > 0], high[ber > 0], color=line.get_color(), linewidth=0.8)
-    axes.plot(x[ber == 0], high[ber == 0], "v", markersize=5, markerfacecolor="none", color=line.get_color())
+    axes.vlines(x[ber > 0], low[ber > 0], high[ber > 0], color=line.get_color(), linewidth=0.8)
+    axes.plot(x[ber == 0], high[ber == 0], color=line.get_color(), **UPPER_BOUND)
 
 
 def widen(axes: Axes, least_span: float) -> None:

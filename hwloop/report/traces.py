@@ -7,9 +7,11 @@ from hwloop.arrays import Array, decibels, power
 from hwloop.capture.reader import Point
 from hwloop.phy.constellation import bits_per_symbol, is_square_qam, qam
 from hwloop.phy.detectors.linear import equalise
+from hwloop.phy.spectrum import welch
 
 _FRAMES = 128
 _TIME_BINS = 250
+_BINS, _MOST_BINS = 512, 2**16
 _EXCERPTS, _SEGMENTS = 16, 16
 
 
@@ -26,14 +28,14 @@ def spectrum(point: Point, band_hz: float | None) -> tuple[Array, Array]:
     """
     samples, rate_hz = point.rx_samples, point.sample_rate_hz
     band_hz = min(rate_hz, 2 * (band_hz or rate_hz))
-    size = min(2 ** int(np.log2(512 * rate_hz / band_hz)), 2**16, max(len(samples) // 4, min(len(samples), 16)))
-    span, window = min(len(samples), size * _SEGMENTS), np.hanning(size + 2)[1:-1]
+    wanted = min(2 ** int(np.log2(_BINS * rate_hz / band_hz)), _MOST_BINS)
+    size = min(wanted, len(samples), max(len(samples) // 4, 16))
+    span = min(len(samples), size * _SEGMENTS)
     starts = np.linspace(0, len(samples) - span, min(_EXCERPTS, -(-len(samples) // span))).astype(int)
     density, is_real = np.zeros(size), True
     for start in starts:
         excerpt = samples[start : start + span]
-        segments = np.lib.stride_tricks.sliding_window_view(excerpt, size)[:: max(1, size // 2)]
-        density += power(np.fft.fft(segments * window)).mean(axis=0) / (len(starts) * rate_hz * window @ window)
+        density += welch(excerpt, size) / (len(starts) * rate_hz)
         is_real &= not excerpt.imag.any()
     frequencies, density = np.fft.fftshift(np.fft.fftfreq(size, 1 / rate_hz)), np.fft.fftshift(density)
     kept = (np.abs(frequencies) <= band_hz / 2) & (frequencies >= (0 if is_real else -np.inf))

@@ -4,11 +4,14 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from hwloop import report
+from hwloop.capture.baselines import CLASSICAL
 from hwloop.capture.reader import open_capture
+from hwloop.capture.scoring import Score
 from hwloop.capture.selection import PointChoice, select_points
 from hwloop.capture.splits import Paths, path_list
 from hwloop.capture.summary import summarise
@@ -16,9 +19,9 @@ from hwloop.errors import InputError
 from hwloop.executor import Executor
 from hwloop.files import replacing, require_new
 from hwloop.modelfile import read_model
-from hwloop.phy.detectors import CLASSICAL
-from hwloop.report.findings import CaptureFile, Entry, Findings, is_number, short_names, telling_keys
-from hwloop.report.link_figures import SYMBOLS_SHOWN
+from hwloop.report.constellations import SYMBOLS_SHOWN
+from hwloop.report.findings import CaptureFile, Entry, Findings, short_names, telling_keys
+from hwloop.report.labels import is_number
 from hwloop.report.page import render_page
 from hwloop.report.parts import NothingToDraw
 from hwloop.report.style import Plot, figure_paths, save_figure
@@ -57,7 +60,7 @@ class Reported(Result):
 
 def collect_findings(
     paths: Paths,
-    receivers: Iterable[Choice] | None = None,
+    receivers: Iterable[Choice] | str | PathLike[str] | None = None,
     *,
     x: str | None = None,
     points: PointChoice = None,
@@ -71,39 +74,40 @@ def collect_findings(
     """
     listed = list({path.resolve(): path for path in path_list(paths)}.values())
     points = points if points is None or isinstance(points, str | int) else list(points)
-    files, entries = [], []
+    files: list[CaptureFile] = []
+    entries: list[Entry] = []
     for path, name in zip(listed, short_names(listed), strict=True):
         with open_capture(path) as capture:
             chosen, summary = select_points(capture, points, where), summarise(capture)
-            files.append(CaptureFile(path.resolve(), name, capture.attributes, summary, chosen[0].read_back))
+            files.append(file := CaptureFile(path.resolve(), name, capture.attributes, summary, chosen[0].read_back))
             for point in chosen:
-                waveform = point.waveform if "frame_ok" in point.datasets else None
-                entries.append(
-                    Entry(path.resolve(), name, point.index, capture.simulated, waveform, summary.points[point.index])
-                )
+                waveform, own = point.waveform if "frame_ok" in point.datasets else None, summary.points[point.index]
+                entries.append(Entry(file.path, name, point.index, capture.simulated, waveform, own))
     findings = Findings(files, entries, telling_keys(entries, [key for file in files for key in file.summary.swept], x))
     if findings.keys and all(is_number(entry.value(findings.keys[0])) for entry in entries) and len(files) > 1:
         entries.sort(key=lambda entry: entry.value(findings.keys[0]))
 
-    labelled = list(dict.fromkeys(entry.path for entry in entries if entry.summary.frames_sent is not None))
-    if not receivers and not any(entry.summary.bits for entry in entries):
-        return findings
-    options: dict[str, Any] = {"points": points, "where": where, "executor": executor, "progress": progress}
-    scores = evaluate(labelled or listed, receivers, keep_symbols=SYMBOLS_SHOWN, **options).results
+    if receivers or any(entry.summary.bits for entry in entries):
+        labelled = list(dict.fromkeys(entry.path for entry in entries if entry.summary.frames_sent is not None))
+        options: dict[str, Any] = {"points": points, "where": where, "executor": executor, "progress": progress}
+        _add_scores(findings, evaluate(labelled or listed, receivers, keep_symbols=SYMBOLS_SHOWN, **options).results)
+    return findings
+
+
+def _add_scores(findings: Findings, scores: list[Score]) -> None:
     asked = list(dict.fromkeys(score.receiver for score in scores))
     names = dict(zip(asked, short_names(asked), strict=True))
-    by_place = {(entry.path, entry.index): entry for entry in entries}
+    by_place = {(entry.path, entry.index): entry for entry in findings.entries}
     for score in scores:
-        by_place[Path(score.path), score.point].scores[names[score.receiver]] = score
+        by_place[Path(score.path).resolve(), score.point].scores[names[score.receiver]] = score
     findings.receivers = list(names.values())
     findings.models = {name: read_model(given) for given, name in names.items() if given not in CLASSICAL}
-    return findings
 
 
 def write_report(
     paths: Paths,
     out: str | Path,
-    receivers: Iterable[Choice] | None = None,
+    receivers: Iterable[Choice] | str | PathLike[str] | None = None,
     *,
     figures: str | Path | None = None,
     figure_format: str = "pdf",
@@ -119,13 +123,8 @@ def write_report(
     if figure_format not in FIGURE_FORMATS:
         raise InputError(f"--format {figure_format}: must be one of {', '.join(FIGURE_FORMATS)}.")
     require_new(out, force)
-    findings, sections = collect_findings(paths, receivers, **options), {}
-    for heading, functions in _SECTIONS.items():
-        drawn: dict[str, Plot] = {}
-        for name, draw in functions.items():
-            with suppress(NothingToDraw):
-                drawn[name] = draw(findings)
-        sections[heading] = drawn
+    findings = collect_findings(paths, receivers, **options)
+    sections = {heading: _drawn(functions, findings) for heading, functions in _SECTIONS.items()}
     plots = {name: plot for drawn in sections.values() for name, plot in drawn.items()}
     saved = [] if figures is None else [path for name in plots for path in figure_paths(figures, name, figure_format)]
     for path in saved:
@@ -133,8 +132,19 @@ def write_report(
     with warnings.catch_warnings(), replacing(out, force) as scratch:
         # A note in a script that the figures' font lacks is still right in the tables.
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        for plot in plots.values():
+            plot.fix_layout()
         scratch.write_text(render_page(findings, sections), "utf-8", "replace")
-        for name, plot in plots.items():
-            if figures is not None:
+        if figures is not None:
+            for name, plot in plots.items():
                 save_figure(plot, figures, name, figure_format=figure_format, force=force)
     return Reported(str(out), list(plots), list(map(str, saved)), next(iter(findings.keys), None))
+
+
+def _drawn(functions: Mapping[str, Callable[[Findings], Plot]], findings: Findings) -> dict[str, Plot]:
+    """The figures that the findings allow."""
+    plots = {}
+    for name, draw in functions.items():
+        with suppress(NothingToDraw):
+            plots[name] = draw(findings)
+    return plots

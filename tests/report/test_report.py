@@ -160,13 +160,19 @@ def test_other_equipments_frames_give_a_constellation(cli, shared_data):
     assert max(abs(abs(row["i"]) - 1) for row in rows) < 0.5
 
 
+def test_the_crosses_lie_over_the_cloud(swept):
+    axes = report.constellation_figure(hwloop.collect_findings(swept, points=1)).axes[0]
+    top = max(reversed(axes.lines), key=lambda line: line.get_zorder())
+    np.testing.assert_allclose(top.get_xydata() @ [1, 1j], qam(2))
+
+
+def test_a_point_without_frames_is_reported(cli, swept):
+    made = cli(f"report '{swept}' --points 0 --out r.html --json")
+    assert made["figures"] == ["spectrum", "lost-frames"]
+
+
 def test_training_curves():
-    history = {
-        "epoch": [1, 2, 3],
-        "train_loss": [3.0, 2.0, 1.0],
-        "validation_loss": [3.5, None, 2.0],
-        "rate": [1, 1, 1],
-    }
+    history = {"epoch": [1, 2, 3], "train_loss": [3, 2, 1], "validation_loss": [3.5, None, 2], "rate": [1, 1, 1]}
     figure = report.training_figure(Findings([], [], [], models={"m": ModelFile("mlp", {}, history=history)}))
     assert [line.get_ydata().tolist() for line in figure.axes[0].lines] == [[3, 2, 1], [3.5, 2]]
 
