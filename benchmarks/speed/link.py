@@ -1,5 +1,6 @@
 """Building, receiving, importing and capturing frames."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -35,7 +36,7 @@ WAVEFORMS = {
 
 
 class Link:
-    """A bench and a recording of about `samples`. Each work returns the number of samples that it went through."""
+    """A bench and a recording of about `samples`. Each work gives a `Run` whose result is its samples."""
 
     def __init__(self, folder, samples, name="sim-awgn", overrides=None):
         bench = hwloop.load_bench(name, (overrides or {}) | {"run.seed": 1})
@@ -48,35 +49,43 @@ class Link:
         self.samples.tofile(self.raw)
 
     def build(self):
-        frames, step = self.bench.frames, max(1, BURST_SAMPLES // self.layout.length)
-        for first in range(0, frames, step):
-            build_frames(self.layout, self.stream, np.arange(first, min(first + step, frames)))
-        return frames * self.layout.length
+        def work():
+            frames, step = self.bench.frames, max(1, BURST_SAMPLES // self.layout.length)
+            for first in range(0, frames, step):
+                build_frames(self.layout, self.stream, np.arange(first, min(first + step, frames)))
+            return frames * self.layout.length
+
+        return timed(work)
 
     def receive(self):
-        receiver = Receiver(self.layout, self.stream)
-        for frames in receiver.receive([self.samples]):
-            detectors.decide(self.layout, frames.symbols, frames.channel, frames.noise_variance)
-        assert receiver.evidence.intact == self.bench.frames
-        return len(self.samples)
+        def work():
+            receiver = Receiver(self.layout, self.stream)
+            for frames in receiver.receive([self.samples]):
+                detectors.decide(self.layout, frames.symbols, frames.channel, frames.noise_variance)
+            assert receiver.evidence.intact == self.bench.frames
+            return len(self.samples)
+
+        return timed(work)
 
     def import_(self):
-        return self._samples(hwloop.import_recording(self.raw, self.imported, self.bench, force=True))
+        self.imported.unlink(missing_ok=True)
+        return self._counted(timed(hwloop.import_recording, self.raw, self.imported, self.bench))
 
     def capture(self):
-        return self._samples(hwloop.run_capture(self.bench, self.path, force=True))
+        self.path.unlink(missing_ok=True)
+        return self._counted(timed(hwloop.run_capture, self.bench, self.path))
 
     def inspect(self):
-        return self._samples(hwloop.inspect_capture(self.path))
+        return self._counted(timed(hwloop.inspect_capture, self.path))
 
-    def _samples(self, summary):
-        (point,) = summary.points
+    def _counted(self, run):
+        (point,) = run.result.points
         assert point.frames_found == self.bench.frames
-        return point.samples
+        return replace(run, result=point.samples)
 
 
-def rates(ours, theirs=(), **options):
-    return [run.result / run.cpu_s for run in race(*(partial(timed, work) for work in ours), *theirs, **options)]
+def rates(*works, **options):
+    return [run.result / run.cpu_s for run in race(*works, **options)]
 
 
 def receive(session):
@@ -85,8 +94,8 @@ def receive(session):
     critical = Link(session.folder, samples // 2, overrides={"waveform.oversampling": 1})
     link = Link(session.folder, samples)
     received, imported, received_once, built, built_once, ofdm_rx, ofdm_tx = rates(
-        [link.receive, link.import_, critical.receive, link.build, critical.build],
-        [partial(peer.run, "receive", packets), partial(peer.run, "build", packets)],
+        *(link.receive, link.import_, critical.receive, link.build, critical.build),
+        *(partial(peer.run, work, packets) for work in ("receive", "build")),
     )
     receiver, transmitter = f"{peer.name} `ofdm_rx`", f"{peer.name} `ofdm_tx`"
     session.faster("Receive: sync to bits, 64-subcarrier QPSK OFDM", received, receiver, ofdm_rx, UNIT, 18)
@@ -99,7 +108,7 @@ def receive(session):
 def capture(session):
     peer, names = session.peer("hermespy"), ("sim-awgn", "sim-vlc", "sim-radio")
     links = [Link(session.folder, session.scaled(20_000_000), name) for name in names]
-    plain, *others, loop = rates([link.capture for link in links], [partial(peer.run, "capture", session.scaled(200))])
+    plain, *others, loop = rates(*(link.capture for link in links), partial(peer.run, "capture", session.scaled(200)))
     session.faster("Simulated capture to HDF5, `sim-awgn`", plain, f"{peer.name}'s recording loop", loop, UNIT, 100)
     for name, own in zip(names[1:], others, strict=True):
         work, measured = f"The same, `{name}`", f"{plain / own:.2f} times as long"
@@ -112,5 +121,5 @@ def waveforms(session):
     heading(caption, "Waveform", "Build", "Receive", "Import", "Capture", "Inspect")
     for name in filter(session.wants, WAVEFORMS):
         link = Link(session.folder, samples, *WAVEFORMS[name])
-        measured = rates([link.build, link.receive, link.import_, link.capture, link.inspect], rounds=3, warm_up=False)
+        measured = rates(link.build, link.receive, link.import_, link.capture, link.inspect, rounds=3, warm_up=False)
         row(name, *(f"{each / 1e6:.1f}" for each in measured))
