@@ -68,6 +68,11 @@ class Bench(Section):
         return self._origin
 
     @property
+    def devices(self) -> dict[str, DeviceConfig]:
+        """The device tables that it has, by role."""
+        return {role: config for role in ROLES if (config := getattr(self, role)) is not None}
+
+    @property
     def frames(self) -> int:
         """Frames per point."""
         return self.run.frames or DEFAULT_FRAMES

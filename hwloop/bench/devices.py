@@ -32,6 +32,10 @@ class DeviceConfig(Section):
     """Other keys that cannot change while the device is open, so that no sweep takes them."""
     wiring_keys: ClassVar[tuple[str, ...]] = ()
     """Keys that the limits rest on. An override may state one that the file leaves out, but not change it."""
+    keeps_sending: ClassVar[bool] = True
+    """Whether its output can outlive the process, as a supply's or a looping AWG's does."""
+    by_hand: ClassVar[bool] = False
+    """Whether only a person can change its output."""
 
     driver: str
 
@@ -49,7 +53,7 @@ class RadioConfig(DeviceConfig):
     sets_drive: ClassVar[bool] = False
     """Whether the driver itself makes full scale `drive.vpp`. If not, the bench scales against `full_scale_vpp`."""
     keeps_sending: ClassVar[bool] = False
-    """Whether its output can outlive the process, as a looping AWG's does. Closing the device must then stop it."""
+    """If true, closing the device must stop its output."""
 
     tx_gain_db: float = 0.0
     rx_gain_db: float = 0.0
@@ -63,9 +67,6 @@ class RadioConfig(DeviceConfig):
 
 
 class BiasConfig(DeviceConfig):
-    by_hand: ClassVar[bool] = False
-    """Whether only a person can change the current."""
-
     current_a: float = Field(ge=0)
     compliance_v: float = Field(gt=0)
     ramp_a_per_s: float = Field(0.2, ge=0.001, le=10)

@@ -1,5 +1,6 @@
 """Finding, reading and overriding bench files."""
 
+import re
 import secrets
 import tomllib
 from collections.abc import Mapping
@@ -12,44 +13,22 @@ import tomli_w
 
 from hwloop.bench.config import ROLES, Bench
 from hwloop.bench.keys import assign, flatten, tidy_key
-from hwloop.bench.problems import validated
+from hwloop.bench.problems import show, validated
 from hwloop.bench.registry import device_class
 from hwloop.bench.safety import check_limits, check_overrides
+from hwloop.bench.shipped import init_bench as init_bench
+from hwloop.bench.shipped import shipped_benches as shipped_benches
+from hwloop.bench.shipped import shipped_path as shipped_path
 from hwloop.channel.config import REPLACES
 from hwloop.channel.twin import read_weights
 from hwloop.errors import InputError
-from hwloop.files import require_new
 from hwloop.phy.constellation import BITS_BY_NAME, read_table
 
 DEFAULT_BENCH = "sim-vlc"
 MAX_FILE_BYTES = 2**20
-
-_PACKAGE = Path(__file__).parents[1]
-# A wheel holds the shipped benches inside the package; a checkout has them beside it.
-_SHIPPED = _PACKAGE / "bench_configs" if (_PACKAGE / "bench_configs").is_dir() else _PACKAGE.parent / "bench_configs"
 _NAMES = ("driver", "kind")
 
 BenchLike = Bench | str | Path
-
-
-def shipped_benches() -> dict[str, str]:
-    """The name and the one-line description of each bench that comes with hwloop."""
-    paths = sorted(_SHIPPED.glob("*.toml"))
-    return {path.stem: path.read_text("utf-8").partition("\n")[0].lstrip("# ") for path in paths}
-
-
-def shipped_path(name: str) -> Path:
-    return _SHIPPED / f"{name}.toml"
-
-
-def init_bench(name: str, out: str | Path | None = None, *, force: bool = False) -> Path:
-    """Copy a shipped bench, with its comments, to `out` (by default `./NAME.toml`) for editing."""
-    name = name.removesuffix(".toml")
-    if name not in shipped_benches():
-        raise InputError(f"No bench called {name!r} comes with hwloop. Choose from {', '.join(shipped_benches())}.")
-    target = require_new(out or f"{name}.toml", force)
-    target.write_bytes(shipped_path(name).read_bytes())
-    return target
 
 
 def load_bench(name_or_path: BenchLike | None = None, overrides: Mapping[str, Any] | None = None) -> Bench:
@@ -61,9 +40,10 @@ def load_bench(name_or_path: BenchLike | None = None, overrides: Mapping[str, An
     if isinstance(name_or_path, Bench) and not overrides:
         return name_or_path
     table, origin, folder = _source(name_or_path)
-    stated, beside = flatten(table), folder
-    folder = _override(table, overrides or {}, folder)
-    _embed_weights(table, Path() if "channel.twin.weights" in map(tidy_key, overrides or {}) else beside)
+    stated, overridden = flatten(table), {tidy_key(key) for key in overrides or {}}
+    _override(table, overrides or {})
+    _embed_weights(table, Path() if "channel.twin.weights" in overridden else folder)
+    folder = Path() if "waveform.modulation" in overridden else folder
     bench = _validate(table, folder)
     bench._origin, bench._folder = origin, folder
     check_overrides(stated, bench)
@@ -82,9 +62,11 @@ def bench_from_table(table: dict[str, Any], origin: str) -> Bench:
 def load_devices(name_or_path: BenchLike, overrides: Mapping[str, Any] | None = None) -> Bench:
     """Only a bench's device tables, with no check of its limits: enough to switch off, and too little to switch on."""
     table, origin, folder = _source(name_or_path)
-    _override(table, overrides or {}, folder)
+    _override(table, overrides or {})
     bench = _validate({role: table[role] for role in ROLES if role in table}, folder)
     bench._origin = origin
+    if not bench.devices:
+        raise InputError(f"The bench {origin} names no device, so there is nothing to switch off.")
     return bench
 
 
@@ -99,16 +81,15 @@ def _source(name_or_path: BenchLike | None) -> tuple[dict[str, Any], str, Path]:
     if isinstance(sweep, dict) and isinstance(names := sweep.get("waveform.modulation"), list):
         # Each point is made by an override, whose paths start from the working directory.
         names[:] = [str(path.parent / name) if (path.parent / str(name)).is_file() else name for name in names]
-    return table, f"{path.stem} (shipped)" if path.parent == _SHIPPED else str(path), path.parent
+    return table, f"{path.stem} (shipped)" if path == shipped_path(path.stem) else str(path), path.parent
 
 
-def _override(table: dict[str, Any], overrides: Mapping[str, Any], folder: Path) -> Path:
-    """Change `table` in place. Returns the folder that its paths now start from."""
-    for given, value in overrides.items():
-        key = tidy_key(given)
+def _override(table: dict[str, Any], overrides: Mapping[str, Any]) -> None:
+    """Change `table` in place, and drop what each override replaces."""
+    overrides = {tidy_key(key): value for key, value in overrides.items()}
+    for key, value in overrides.items():
         if key == "waveform.modulation" and "waveform.points" not in overrides and value != "table":
             assign(table, "waveform.points", None)
-            folder = Path()
         if key == "channel.twin.weights":
             assign(table, "channel.twin.data", None)
         for other in REPLACES.get(key, ()):
@@ -119,7 +100,6 @@ def _override(table: dict[str, Any], overrides: Mapping[str, Any], folder: Path)
         assign(table, key, _plain(value) if key.startswith("notes") else _tidy(_plain(value), key.rpartition(".")[2]))
     if "sweep" in table:
         table["sweep"] = _tidy(table["sweep"], "sweep")
-    return folder
 
 
 def _embed_weights(table: dict[str, Any], folder: Path) -> None:
@@ -162,11 +142,14 @@ def _read(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"{path} is not a bench file: those are TOML, of at most {MAX_FILE_BYTES} bytes.")
-        return tomllib.loads(path.read_text("utf-8-sig"))
+        text = path.read_text("utf-8-sig")
+        return tomllib.loads(text)
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from None
+        place = re.search(r"at line (\d+)", str(error))
+        line = " That line is " + show(text.split("\n")[int(place[1]) - 1]) + "." if place else ""
+        raise InputError(f"{path} is not valid TOML: {error}.{line}") from None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
 
@@ -200,9 +183,15 @@ def _validate(table: dict[str, Any], folder: Path) -> Bench:
         name = waveform.get("modulation")
         if isinstance(name, str) and name not in BITS_BY_NAME and (folder / name).is_file():
             waveform["points"] = read_table(folder / name)
+    problems = []
     for role in ROLES:
         if isinstance(table.get(role), dict):
-            table[role] = validated(device_class(role, table[role].get("driver")).Config, table[role], [role])
+            try:
+                table[role] = validated(device_class(role, table[role].get("driver")).Config, table[role], [role])
+            except InputError as error:
+                problems.append(str(error))
+    if problems:
+        raise InputError("\n".join(problems))
     bench = validated(Bench, table)
     try:
         tomli_w.dumps({"notes": bench.notes, "sweep": bench.sweep}).encode()

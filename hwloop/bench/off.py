@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from hwloop.bench.connections import guarded_devices
 from hwloop.bench.loading import BenchLike, load_devices
-from hwloop.bench.session import guarded_devices
 from hwloop.bench.signals import uninterrupted
 from hwloop.errors import RunError
 from hwloop.results import Result
@@ -46,7 +46,7 @@ def switch_off(bench: BenchLike, overrides: Mapping[str, Any] | None = None) -> 
     for role, config in reversed(devices.configs.items()):
         if role in failures:
             outputs.append(Output(role, config.driver, False, str(failures[role])))
-        elif getattr(config, "by_hand", False):
+        elif config.by_hand:
             outputs.append(Output(role, config.driver, False, "hwloop cannot switch off a supply that is set by hand."))
         else:
             outputs.append(Output(role, config.driver, True, identities.get(role, "Its bursts end by themselves.")))

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
+from hwloop.bench.keys import parse_value
 from hwloop.errors import InputError
 from hwloop.section import KeyProblem
 
@@ -42,6 +43,8 @@ def _sentence(details: ErrorDetails, prefix: list[str], fields: dict[str, FieldI
     allowed = allowed or details["msg"].removeprefix("Value error, ").replace("Input should", "must")
     if details["type"] == "missing" and len(place) == len(prefix) + len(details["loc"]):
         return f"{key} is missing: {allowed}."
+    if details["type"] in ("int_type", "float_type") and isinstance(value, str) and parse_value(value) != value:
+        allowed += ", without quotes"
     return f"{key} = {show(value)}: {allowed}."
 
 

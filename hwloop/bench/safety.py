@@ -98,15 +98,14 @@ def check_overrides(stated: Mapping[str, Any], bench: Bench) -> None:
         if isinstance(old, int | float) and (key not in now or now[key] > old):
             raise refuse(key, "raise or remove this limit", old)
 
-    configs = {role: config for role in ROLES if (config := getattr(bench, role)) is not None}
-    wiring = [f"{role}.{key}" for role, config in configs.items() for key in config.wiring_keys]
-    for key in wiring:
+    for key in (f"{role}.{name}" for role, config in bench.devices.items() for name in config.wiring_keys):
         if key in stated and key in now and now[key] != stated[key]:
             raise refuse(key, "change the wiring that the limits rest on", stated[key])
 
     # In a simulation this key is the physics. On hardware it is only a claim, and a lower one hides current.
-    key, drives = "drive.amps_per_volt", {role: config for role, config in configs.items() if role != "bias"}
-    hardware = not all(device_class(role, config.driver).simulated for role, config in drives.items())
+    key = "drive.amps_per_volt"
+    drives = [device_class(role, config.driver) for role, config in bench.devices.items() if role != "bias"]
+    hardware = not all(drive.simulated for drive in drives)
     if hardware and isinstance(old := stated.get(key), int | float) and now.get(key, 0) < old:
         raise refuse(key, "lower the figure that the limits rest on", old)
 
@@ -115,8 +114,9 @@ def check_same_rig(first: Bench, other: Bench) -> None:
     """Refuse a setting that the devices opened for `first` cannot be brought to."""
     before, after = flatten(first.table()), flatten(other.table())
     for role in ROLES:
-        config = getattr(first, role)
-        for name in ("driver", *((*config.address_keys, *config.fixed_keys) if config else ())):
+        config = first.devices.get(role)
+        fixed = (*config.address_keys, *config.fixed_keys) if config else ()
+        for name in ("driver", *fixed):
             if before.get(key := f"{role}.{name}") != after.get(key):
                 driver = f" with the {config.driver} driver" if config and name != "driver" else ""
                 raise InputError(f"{key} cannot change during a run{driver}. Record each value in a run of its own.")

@@ -1,93 +1,22 @@
-"""Opening a bench, bringing it to a setting, and leaving it safe."""
+"""An open bench: bringing it to a setting, and sending through it."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import cast
 
 import numpy as np
 
 from hwloop.arrays import Array
-from hwloop.bench.bias import BiasControl
 from hwloop.bench.config import Bench
-from hwloop.bench.devices import (
-    AcSource,
-    BiasReading,
-    BiasSource,
-    BurstKey,
-    Clock,
-    Context,
-    Device,
-    DeviceConfig,
-    ReadBack,
-    Reception,
-    Transceiver,
-)
-from hwloop.bench.locks import holding
+from hwloop.bench.connections import Devices, guarded_devices
+from hwloop.bench.devices import AcSource, BiasReading, BiasSource, BurstKey, ReadBack, Reception, Transceiver
 from hwloop.bench.registry import device_class
 from hwloop.bench.safety import check_limits, check_same_rig
-from hwloop.bench.signals import interruptible, uninterrupted
 from hwloop.channel.link import Link
 from hwloop.errors import InputError, RunError
 
 _RATE_TOLERANCE = 1e-6
-
-
-class Devices:
-    """The connections to a bench's devices, made one by one and given up together."""
-
-    def __init__(self, bench: Bench) -> None:
-        roles = ("bias", "ac", "radio")
-        self.configs: dict[str, DeviceConfig] = {role: config for role in roles if (config := getattr(bench, role))}
-        self._classes = {role: device_class(role, config.driver) for role, config in self.configs.items()}
-        self.context = Context(bench, Clock(all(kind.simulated for kind in self._classes.values())))
-        self.open: dict[str, Device] = {}
-        self.bias: BiasControl | None = None
-        self._tried: set[str] = set()
-
-    @property
-    def lasting(self) -> list[str]:
-        """The roles whose outputs an earlier run may have left on."""
-        return [role for role, config in self.configs.items() if getattr(config, "keeps_sending", True)]
-
-    def connect(self, role: str) -> Device:
-        # An interrupt must not leave a device that may be on half connected, where nothing would switch it off.
-        with uninterrupted() if role in self.lasting else nullcontext():
-            self._tried.add(role)
-            device = self.open[role] = self._classes[role](self.configs[role], self.context)
-            if role == "bias" and (config := self.context.bench.bias) is not None:
-                self.bias = BiasControl(cast("BiasSource", device), config, self.context)
-        return device
-
-    def connect_all(self) -> None:
-        for role in self.configs:
-            self.connect(role)
-
-    def shut_down(self) -> dict[str, Exception]:
-        """The drive first, then the bias. Returns, by role, why an output may still be on."""
-        failures: dict[str, Exception] = {}
-        # Set-up may have ended before it reached a device that an earlier run left on.
-        for role in self.lasting:
-            try:
-                if role not in self._tried:
-                    self.connect(role)
-            except Exception as error:
-                failures[role] = error
-        # A radio that is silent between bursts can wait: releasing a USRP that has died takes UHD many seconds.
-        for role in ("radio", "ac", "bias") if "radio" in self.lasting else ("ac", "bias", "radio"):
-            if (device := self.open.pop(role, None)) is None:
-                continue
-            steps: list[Callable[[], None]] = [device.close]
-            if role == "ac":
-                steps.insert(0, cast("AcSource", device).stop)
-            elif role == "bias" and self.bias is not None:
-                steps.insert(0, self.bias.switch_off)
-            for step in steps:
-                try:
-                    step()
-                except Exception as error:
-                    failures.setdefault(role, error)
-        return failures
 
 
 class Rig:
@@ -196,39 +125,6 @@ def is_simulated(bench: Bench) -> bool:
 def require_radio(bench: Bench) -> None:
     if bench.radio is None:
         raise InputError(f"The bench {bench.origin} has no [radio] table, so it serves only `hwloop import`.")
-
-
-@contextmanager
-def guarded_devices(bench: Bench) -> Iterator[Devices]:
-    """Lock the bench's devices, for the block to connect. However it ends, every output is switched off."""
-    devices = Devices(bench)
-    failures: dict[str, Exception] = {}
-
-    def shut_down() -> None:
-        with uninterrupted():
-            failures.update(devices.shut_down())
-
-    with interruptible(), holding(devices.configs.values()):
-        try:
-            try:
-                yield devices
-            finally:
-                try:
-                    shut_down()
-                finally:
-                    # A run's one interrupt may land just before the shield is up.
-                    shut_down()
-        except BaseException as error:
-            if failures:
-                error.add_note(_still_on(failures))
-            raise
-    if failures:
-        raise RunError(_still_on(failures))
-
-
-def _still_on(failures: Mapping[str, Exception]) -> str:
-    causes = " ".join(f"The [{role}] output may still be on: {error}" for role, error in failures.items())
-    return f"{causes} Switch it off by hand, or run `hwloop off` once it answers."
 
 
 @contextmanager

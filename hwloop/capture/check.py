@@ -8,9 +8,10 @@ from statistics import NormalDist
 
 from hwloop import __version__
 from hwloop.bench.config import Bench
+from hwloop.bench.connections import Devices, guarded_devices
 from hwloop.bench.loading import BenchLike, load_bench, with_seed
 from hwloop.bench.safety import describe_limits
-from hwloop.bench.session import Devices, Rig, guarded_devices, is_simulated, require_radio
+from hwloop.bench.session import Rig, is_simulated, require_radio
 from hwloop.capture.probe import LinkReading, Probe
 from hwloop.capture.response import Response, measure_response, require_led
 from hwloop.errors import HwloopError, RunError

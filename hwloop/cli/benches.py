@@ -18,7 +18,7 @@ def init(
     force: Force = False,
 ) -> None:
     """List the shipped benches, or copy one here to edit."""
-    from hwloop.bench.loading import init_bench, shipped_benches
+    from hwloop.bench.shipped import init_bench, shipped_benches
 
     if name is None:
         print_table(list(shipped_benches().items()))

@@ -12,7 +12,7 @@ from hwloop.errors import HwloopError
 
 def complete_bench(incomplete: str) -> list[str]:
     """The shipped benches, and the TOML files that begin so."""
-    from hwloop.bench.loading import shipped_benches
+    from hwloop.bench.shipped import shipped_benches
 
     files = sorted(name for name in glob(f"{escape(incomplete)}*") if name.endswith(".toml"))  # noqa: PTH207
     return [name for name in [*shipped_benches(), *files] if name.startswith(incomplete)]

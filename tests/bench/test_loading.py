@@ -83,11 +83,23 @@ def test_a_file_as_windows_and_people_save_it_is_the_same_bench(tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "words"),
-    [(b"[waveform]\nalpha = 0,8\n", "line 2"), ("[waveform]".encode("utf-16"), "UTF-8"), (b"[bias]\n", "bias.driver")],
+    [
+        (b"[waveform]\nalpha = 0,8\n", "line 2"),
+        ("[waveform]\r\nalpha =\N{NO-BREAK SPACE}1".encode(), r"That line is 'alpha =\xa01'"),
+        (b"[waveform]\nalpha = [", "end of document"),
+        (b"[waveform]\nalpha = '0.8'", "from 0.5 to 1, without quotes"),
+        ("[waveform]".encode("utf-16"), "UTF-8"),
+        (b"[bias]\n", "bias.driver"),
+    ],
 )
 def test_an_unreadable_file_says_why(cli, content, words):
     Path("mine.toml").write_bytes(content)
     assert words in cli("capture mine", status=2).stderr
+
+
+def test_what_every_device_lacks_is_said_at_once(cli):
+    message = cli("check usrp-vlc", status=2).stderr
+    assert all(f"{key} is missing" in message for key in ("radio.args", "bias.resource", "bias.current_a"))
 
 
 def test_python_overrides_take_numpy_numbers_and_any_table_of_points():
@@ -107,7 +119,7 @@ def test_defaults_that_follow_other_keys_are_stored_and_still_follow_them():
 
 def test_init_lists_copies_and_does_not_overwrite(cli):
     assert all(name in cli("init").stdout for name in ("sim-vlc", "sim-radio", "sim-awgn", "wifi-legacy"))
-    cli("init sim-awgn")
+    cli("init Sim-AWGN")
     Path("sim-awgn.toml").write_text(Path("sim-awgn.toml").read_text().replace("= 64", "= 32"))
     assert "--force" in cli("init sim-awgn", status=2).stderr
     assert "sim-radio" in cli("init nothing", status=2).stderr

@@ -67,7 +67,7 @@ def hardware(tmp_path, monkeypatch):
     ],
 )
 def test_a_run_past_the_limits_is_refused_before_any_device_is_opened(cli, monkeypatch, tmp_path, options, message):
-    monkeypatch.setattr("hwloop.bench.session.Devices.connect", lambda *_: pytest.fail("opened"))
+    monkeypatch.setattr("hwloop.bench.connections.Devices.connect", lambda *_: pytest.fail("opened"))
     assert message in cli(f"capture sim-vlc {options}", 2).stderr
     assert not list(tmp_path.rglob("*.h5*"))
 
@@ -151,6 +151,10 @@ def test_a_supply_set_by_hand_says_that_it_cannot_be_switched_off(cli):
     options = "sim-vlc --set bias.driver=manual"
     assert "cannot switch off" in cli(f"capture {options} --frames 1 --set run.warm_up_s=0").stderr
     assert "cannot switch off" in cli(f"off {options}", 1).stdout
+
+
+def test_off_does_not_pass_on_a_bench_with_nothing_to_switch(cli):
+    assert "names no device" in cli("off wifi-legacy", 2).stderr
 
 
 def test_nested_blocks_share_one_interrupt():

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 from hwloop import InputError, RunError, load_bench, open_bench, open_capture, run_capture
+from hwloop.bench.connections import guarded_devices
 from hwloop.bench.devices import BurstKey
 from hwloop.bench.off import switch_off
-from hwloop.bench.session import guarded_devices
 from hwloop.capture.burst import send_frames
 from hwloop.phy.identity import Stream
 

@@ -9,9 +9,9 @@ import pytest
 import tomli_w
 
 from hwloop import InputError, RunError, load_bench, open_bench, open_capture
+from hwloop.bench.connections import guarded_devices
 from hwloop.bench.devices import Clock
 from hwloop.bench.locks import holding
-from hwloop.bench.session import guarded_devices
 from hwloop.bench.signals import console_closed
 from hwloop_drivers.visa.tables import BIAS_SOURCES
 from tests.drivers.emulators.lab import assert_ramped_off
