@@ -24,3 +24,16 @@ jobs:
           cache: pip
           cache-dependency-path: requirements-dev.txt
       - run: ./dev pytest -n auto
+
+  windows:
+    runs-on: windows-latest
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+          cache: pip
+          cache-dependency-path: requirements-dev.txt
+      - run: python -m pip install -r requirements-dev.txt -e .
+      - run: python -m pytest -n auto
