@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hwloop.arrays import Array
+from hwloop.arrays import Array, cache_slices
 from hwloop.jit import kernel
 from hwloop.phy.constellation import is_square_qam, to_labels
 from hwloop.phy.demap import exact_llrs
@@ -32,9 +32,9 @@ class Detection:
         llrs = np.ascontiguousarray(llrs, np.float32)
         labels = to_labels(llrs > 0) if labels is None else labels
         means = np.empty(labels.size, np.complex64)
-        _mean_points(
-            np.tanh(llrs.reshape(len(means), llrs.shape[-1]) / 2), np.array(points), is_square_qam(points), means
-        )
+        flat, table, square = llrs.reshape(len(means), llrs.shape[-1]), np.array(points), is_square_qam(points)
+        for part in cache_slices(*flat.shape):
+            _mean_points(np.tanh(flat[part] * np.float32(0.5)), table, square, means[part])
         return cls(means.reshape(labels.shape), labels, llrs)
 
 

@@ -1,251 +1,259 @@
-"""The compiled loops of the tree search. tree.py derives what they are given.
+"""The tree search proper, on one symbol. greedy.py defines the metric.
 
-At carrier n, a path's residual `u` is the target less the interference of its own decisions. Choosing the point `s`
-adds `|u|^2 - 2 Re(conj(s) pull u) + curve |s|^2` to its metric, in units of N0. I and Q add separately.
+It corrects the greedy pass. A list of paths opens at a carrier whose decision is in doubt, and closes when one path is
+left. Each path holds only the interference by which it differs from the greedy decisions.
 """
 
+from typing import NamedTuple
+
+import numba
 import numpy as np
 
 from hwloop.arrays import Array
 from hwloop.jit import kernel
+from hwloop.phy.detectors.greedy import FAR, Grid, encode, slice_rail
 
-WINDOW = 64
-"""A decision is final after this many carriers, which keeps a long symbol's list for the doubts that are still open."""
+inlined = numba.njit(cache=True, fastmath=True, nogil=True, error_model="numpy", forceinline=True, _nrt=False)
+
+WINDOW = 48
+"""A decision is final after this many carriers, which keeps the list for the doubts that are still open."""
+_ROW = WINDOW + 16
+"""A path's interference moves up by one with each carrier, so zeros follow it, as far as the next cache line."""
+_SAFE_LAG = np.float32(6)
+"""A rival this far behind the best path does not catch up once their last 8 decisions agree."""
 _RECENT, _BONUS = 4, np.float32(2)
 """A full list may hide a rival for that many earlier carriers. It is taken to lie that far beyond the last path."""
-_LANES = 96
-_FAR = np.float32(1e30)
+
+
+class Symbol(NamedTuple):
+    """The last axis is the carrier, except in `leads`."""
+
+    residuals: Array
+    """I and Q, given `codes`."""
+    terms: Array
+    """From `metric_terms`."""
+    gains: Array
+    codes: Array
+    leads: Array
+    """`(carriers, bits)`: the best path's lead over the best one that has the other bit."""
+
+
+class Paths(NamedTuple):
+    """Parents and children take turns in the two halves of `interference` and `history`."""
+
+    interference: Array
+    """On the next `WINDOW` carriers: I from column 0, and Q from column `_ROW`."""
+    history: Array
+    """The last `WINDOW` codes, latest first, in words of eight."""
+    metrics: Array
+    child_metrics: Array
+    """Each parent has four children: its two best steps of I with its two best of Q."""
+    child_codes: Array
+    kept: Array
 
 
 @kernel
-def run(
-    frames: Array,
-    received: Array,
-    turn: Array,
-    gains: Array,
-    noise: Array,
-    spreads: Array,
-    lower: Array,
-    forward: Array,
-    ring: Array,
-    loading: Array,
-    points: Array,
-    table: Array,
-    paths: int,
-    labels: Array,
-    llrs: Array,
-) -> None:
-    """Fill `labels` and `llrs` for `frames`. A path more than its frame's spread behind the best is dropped.
-
-    Only the symbols in which a greedy pass meets a closer rival than that are searched.
-    """
-    _, symbols, carriers = received.shape
-    pull, curve = np.empty(carriers, np.complex64), np.empty(carriers, np.float32)
-    target = np.empty(carriers, np.complex64)
-    unit, top = _grid(points, table)
-    for frame in frames:
-        gain, weight, widest = gains[frame], np.float32(1) / noise[frame], spreads[frame]
-        for carrier in range(carriers):
-            pivot = lower[carrier, carrier]
-            pull[carrier] = np.conj(gain[carrier]) * (pivot * weight)
-            curve[carrier] = max((pivot * pivot - loading[carrier]) * abs(gain[carrier]) ** 2 * weight, 1e-9)
-        for first in range(0, symbols, _LANES):
-            count = min(_LANES, symbols - first)
-            rails = np.empty((carriers, 2 * count), np.float32)
-            for lane in range(count):
-                for carrier in range(carriers):
-                    value = received[frame, first + lane, carrier] * turn[frame, carrier]
-                    rails[carrier, lane], rails[carrier, count + lane] = value.real, value.imag
-            targets = np.dot(forward, rails)
-            steps, margins = _greedy(targets, lower, gain, pull, curve, unit, top)
-            for lane in range(count):
-                chosen, leads = labels[frame, first + lane], llrs[frame, first + lane]
-                leads.reshape(-1)[:] = widest
-                if margins[lane] >= widest:
-                    for carrier in range(carriers):
-                        chosen[carrier] = table[steps[carrier, lane], steps[carrier, count + lane]]
-                else:
-                    for carrier in range(carriers):
-                        target[carrier] = complex(targets[carrier, lane], targets[carrier, count + lane])
-                    _search(target, lower, ring, gain, pull, curve, weight, widest, points, table, paths, chosen, leads)
-                bits = leads.shape[1]
-                for bit in range(bits):
-                    for carrier in range(carriers):
-                        leads[carrier, bit] *= np.float32(2 * (chosen[carrier] >> (bits - 1 - bit) & 1) - 1)
+def new_paths(most: int) -> Paths:
+    return Paths(
+        _aligned(2 * most * 2 * _ROW * 4).view(np.float32).reshape(2 * most, 2 * _ROW),
+        np.zeros((2 * most, WINDOW // 8), np.uint64),
+        np.empty(most, np.float32),
+        np.empty(4 * most, np.float32),
+        np.empty(4 * most, np.uint8),
+        np.empty(4 * most + 1, np.uint32),
+    )
 
 
-@kernel
-def _rail(pulled: np.float32, curve: np.float32, unit: np.float32, top: np.float32) -> tuple[np.float32, ...]:
-    """Of the levels `(2 step - top) unit`: the two best steps, what the first costs, and how much more the second."""
-    place = pulled * (np.float32(0.5) / (curve * unit)) + np.float32(0.5) * top
-    below = min(max(np.floor(place), np.float32(0)), top - np.float32(1))
-    above = np.float32(place - below > np.float32(0.5))
-    best, other = below + above, below + np.float32(1) - above
-    near, far = (best + best - top) * unit, (other + other - top) * unit
-    return best, other, near * (curve * near - pulled - pulled), (far - near) * (curve * (far + near) - pulled - pulled)
-
-
-@kernel
-def _greedy(
-    targets: Array, lower: Array, gain: Array, pull: Array, curve: Array, unit: np.float32, top: np.float32
-) -> tuple[Array, Array]:
-    """Decision feedback on many symbols side by side: each rail's step, and each symbol's narrowest margin."""
-    count = targets.shape[1] // 2
-    decided, steps = np.empty_like(targets), np.empty(targets.shape, np.uint8)
-    margins, known = np.full(count, _FAR), np.zeros(2 * count, np.float32)
-    pulled, chosen = np.empty_like(known), np.empty_like(known)
-    for carrier in range(len(targets)):
-        if carrier:
-            np.dot(lower[carrier, :carrier], decided[:carrier], known)
-        weight, turned, bend = pull[carrier], gain[carrier], curve[carrier]
-        for lane in range(count):
-            real, imag = targets[carrier, lane] - known[lane], targets[carrier, count + lane] - known[count + lane]
-            pulled[lane] = weight.real * real - weight.imag * imag
-            pulled[count + lane] = weight.real * imag + weight.imag * real
-        for rail in range(2 * count):
-            step, _, _, pulled[rail] = _rail(pulled[rail], bend, unit, top)
-            chosen[rail] = step
-        for rail in range(2 * count):
-            steps[carrier, rail] = min(max(int(chosen[rail]), 0), int(top))
-            chosen[rail] = (chosen[rail] + chosen[rail] - top) * unit
-        for lane in range(count):
-            margins[lane] = min(margins[lane], pulled[lane], pulled[count + lane])
-            decided[carrier, lane] = turned.real * chosen[lane] - turned.imag * chosen[count + lane]
-            decided[carrier, count + lane] = turned.real * chosen[count + lane] + turned.imag * chosen[lane]
-    return steps, margins
-
-
-@kernel
-def _search(
-    target: Array,
-    lower: Array,
-    ring: Array,
-    gain: Array,
-    pull: Array,
-    curve: Array,
-    weight: np.float32,
-    widest: np.float32,
-    points: Array,
-    table: Array,
-    paths: int,
-    chosen: Array,
-    leads: Array,
-) -> None:
-    """One symbol. Each path holds its last `WINDOW` labels and its interference on the next `WINDOW` carriers."""
-    carriers, last = len(target), len(table) - 1
-    unit, top = _grid(points, table)
-    # Parents and children take turns in the two halves.
-    interference = _aligned(2 * paths * 2 * WINDOW * 4).view(np.float32).reshape(2 * paths, 2 * WINDOW)
-    history = _aligned(2 * paths * WINDOW).reshape(2 * paths, WINDOW)
-    metrics, scores = np.zeros(paths, np.float32), np.empty(4 * paths, np.float32)
-    steps, order = np.empty((4, paths), np.int32), np.empty(4 * paths + 1, np.uint32)
-    final = np.empty((2, carriers), np.float32)
-    interference[0], alive, old, new = 0, 1, 0, paths
-    for carrier in range(carriers):
-        slot, real, imag = carrier % WINDOW, target[carrier].real, target[carrier].imag
-        for earlier in range(carrier - WINDOW):
-            real -= lower[carrier, earlier] * final[0, earlier]
-            imag -= lower[carrier, earlier] * final[1, earlier]
-        if carrier >= WINDOW:
-            _settle(history, old, alive, metrics, carrier - WINDOW, carrier - WINDOW + 1, carrier, chosen, leads)
-            value = gain[carrier - WINDOW] * points[chosen[carrier - WINDOW]]
-            final[0, carrier - WINDOW], final[1, carrier - WINDOW] = value.real, value.imag
-
-        best, turned, bend = _FAR, pull[carrier], curve[carrier]
-        for path in range(alive):
-            left_i, left_q = real - interference[old + path, slot], imag - interference[old + path, WINDOW + slot]
-            near_i, far_i, cost_i, more_i = _rail(turned.real * left_i - turned.imag * left_q, bend, unit, top)
-            near_q, far_q, cost_q, more_q = _rail(turned.real * left_q + turned.imag * left_i, bend, unit, top)
-            score = metrics[path] + (left_i * left_i + left_q * left_q) * weight + cost_i + cost_q
-            scores[4 * path], scores[4 * path + 1] = score, score + more_i
-            scores[4 * path + 2], scores[4 * path + 3] = score + more_q, score + more_i + more_q
-            steps[0, path], steps[1, path], steps[2, path], steps[3, path] = near_i, far_i, near_q, far_q
-            best = min(best, score)
-
-        spread = widest
-        for _ in range(2):
-            count = 0
-            for path in range(alive):
-                for child in range(4):
-                    order[count] = 4 * path + child
-                    count += scores[4 * path + child] <= best + spread
-            if count <= paths:
+@inlined
+def search(symbol: Symbol, weight: np.float32, widest: np.float32, columns: Array, grid: Grid, paths: Paths) -> None:
+    """Revise the symbol's codes and lower its leads. A path more than `widest` behind the best is dropped."""
+    carriers, carrier = len(symbol.codes), _next_doubt(symbol, 0, widest, grid.top)
+    while carrier < carriers:
+        paths.metrics[0] = 0
+        for column in range(2 * _ROW):
+            paths.interference[0, column] = 0
+        first_open, alive, old, new = carrier, 1, 0, len(paths.metrics)
+        while True:
+            best = _branch(symbol, carrier, weight, grid.top, paths, old, alive)
+            alive, spread = _prune(paths, alive, best, widest)
+            if spread < widest:
+                _limit_leads(symbol.leads, carrier, spread + _BONUS)
+            winner = _extend(symbol, carrier, columns, grid.unit, paths, old, new, alive, best)
+            old, new, carrier = new, old, carrier + 1
+            closing, full = alive == 1 or carrier == carriers, carrier - first_open == WINDOW
+            if alive > 1 and (closing or full or (carrier - first_open > 8 and carrier % 4 == 0)):
+                _retire(symbol, first_open, carrier, grid.labels, paths, old, alive, winner)
+            if closing:
                 break
-            spread = _widest_spread(scores, 4 * alive, best, widest, paths)
-        alive = min(max(count, 1), paths)  # Only a value that is not finite leaves no child.
-        if spread < widest:
-            for recent in range(max(carrier - _RECENT, 0), carrier + 1):
-                for bit in range(leads.shape[1]):
-                    leads[recent, bit] = min(leads[recent, bit], spread + _BONUS)
-
-        for path in range(alive):
-            child = order[path]
-            parent = child >> 2
-            step_i = min(max(steps[child & 1, parent], 0), last)
-            step_q = min(max(steps[2 + (child >> 1 & 1), parent], 0), last)
-            label = table[step_i, step_q]
-            value = gain[carrier] * points[label]
-            source, place = np.uint64(old + parent), np.uint64(new + path)
-            # Whole rows are written at once: a single entry would stall the vector loads that follow.
-            for index in range(WINDOW):
-                tap, kept = ring[carrier, index], np.float32(np.int32(index) != np.int32(slot))
-                interference[place, index] = interference[source, index] * kept + tap * value.real
-                interference[place, WINDOW + index] = interference[source, WINDOW + index] * kept + tap * value.imag
-            for index in range(WINDOW):
-                before = history[source, index]
-                history[place, index] = label if np.uint8(index) == np.uint8(slot) else before
-            metrics[path] = scores[child] - best
-        old, new = new, old
-    _settle(history, old, alive, metrics, max(carriers - WINDOW, 0), carriers, carriers, chosen, leads)
+            if full:
+                _commit(symbol, first_open, first_open + 1, carrier, columns, grid.unit, paths.history, old + winner)
+                first_open += 1
+        _commit(symbol, first_open, carrier, carrier, columns, grid.unit, paths.history, old + winner)
+        for ahead in range(np.uint64(min(WINDOW, carriers - carrier))):
+            later, row = np.uint64(carrier) + ahead, np.uint64(old + winner)
+            symbol.residuals[0, later] -= paths.interference[row, ahead]
+            symbol.residuals[1, later] -= paths.interference[row, np.uint64(_ROW) + ahead]
+        carrier = _next_doubt(symbol, carrier, widest, grid.top)
 
 
-@kernel
-def _grid(points: Array, table: Array) -> tuple[np.float32, np.float32]:
-    """Half the distance between levels, and the highest step."""
-    middle = len(table) // 2
-    return points[table[middle, middle]].real, np.float32(len(table) - 1)
-
-
-@kernel
-def _widest_spread(scores: Array, count: int, best: np.float32, widest: np.float32, paths: int) -> np.float32:
-    """About the largest lag behind `best` that keeps at most `paths` children. Bisection costs less than a sort."""
-    low, high = np.float32(0), widest
-    for _ in range(8):
-        kept, spread = np.int32(0), np.float32(0.5) * (low + high)
-        for child in range(count):
-            kept += np.int32(scores[child] <= best + spread)
-        low, high = (spread, high) if kept <= paths else (low, spread)
-        if paths - paths // 8 <= kept <= paths:
+@inlined
+def _next_doubt(symbol: Symbol, first: int, widest: np.float32, top: np.float32) -> int:
+    """The next carrier that has a close rival, or whose code no longer suits its residual."""
+    residuals, terms, _, codes, _ = symbol
+    carrier = np.uint64(first)
+    while carrier < np.uint64(len(codes)):
+        left_i, left_q = residuals[0, carrier], residuals[1, carrier]
+        aim_i, aim_q, curve = terms[0, carrier], terms[1, carrier], terms[2, carrier]
+        step_i, _, _, more_i = slice_rail(aim_i * left_i - aim_q * left_q, top)
+        step_q, _, _, more_q = slice_rail(aim_i * left_q + aim_q * left_i, top)
+        if (curve * min(more_i, more_q) < widest) | (encode(step_i, step_q) != codes[carrier]):
             break
-    return low
+        carrier += np.uint64(1)
+    return np.int64(carrier)
 
 
-@kernel
-def _settle(
-    history: Array, old: int, alive: int, metrics: Array, first: int, stop: int, end: int, chosen: Array, leads: Array
+@inlined
+def _branch(
+    symbol: Symbol, carrier: int, weight: np.float32, top: np.float32, paths: Paths, old: int, alive: int
+) -> np.float32:
+    """Fill in every path's children, and return their least metric."""
+    at, best = np.uint64(carrier), FAR
+    real, imag = symbol.residuals[0, at], symbol.residuals[1, at]
+    aim_i, aim_q, curve = symbol.terms[0, at], symbol.terms[1, at], symbol.terms[2, at]
+    metrics, codes = paths.child_metrics, paths.child_codes
+    for path in range(alive):
+        row, child = np.uint64(old + path), 4 * path
+        left_i, left_q = real - paths.interference[row, 0], imag - paths.interference[row, _ROW]
+        near_i, far_i, cost_i, more_i = slice_rail(aim_i * left_i - aim_q * left_q, top)
+        near_q, far_q, cost_q, more_q = slice_rail(aim_i * left_q + aim_q * left_i, top)
+        metric = paths.metrics[path] + (left_i * left_i + left_q * left_q) * weight + curve * (cost_i + cost_q)
+        metrics[child], codes[child] = metric, encode(near_i, near_q)
+        metrics[child + 1], codes[child + 1] = metric + curve * more_i, encode(far_i, near_q)
+        metrics[child + 2], codes[child + 2] = metric + curve * more_q, encode(near_i, far_q)
+        metrics[child + 3], codes[child + 3] = metric + curve * (more_i + more_q), encode(far_i, far_q)
+        best = min(best, metric)
+    return best
+
+
+@inlined
+def _prune(paths: Paths, parents: int, best: np.float32, widest: np.float32) -> tuple[int, np.float32]:
+    """List the children to keep. Returns their count, and the lag allowed: less than `widest` in a full list."""
+    metrics, most, spread = paths.child_metrics, len(paths.metrics), widest
+    for _ in range(2):
+        count = np.uint64(0)
+        for parent in range(parents):
+            for child in range(4):
+                paths.kept[count] = 4 * parent + child
+                count += np.uint64(metrics[4 * parent + child] <= best + spread)
+        if np.int64(count) <= most:
+            break
+        low, high = np.float32(0), widest
+        for _ in range(8):  # Bisection costs less than a sort.
+            within, middle = np.int32(0), np.float32(0.5) * (low + high)
+            for child in range(4 * parents):
+                within += np.int32(metrics[child] <= best + middle)
+            low, high = (middle, high) if within <= most else (low, middle)
+            if most - most // 8 <= within <= most:
+                break
+        spread = low
+    if not count:  # Only a value that is not finite leaves no child.
+        paths.kept[0] = 0
+    return min(max(np.int64(count), 1), most), spread
+
+
+@inlined
+def _limit_leads(leads: Array, carrier: int, limit: np.float32) -> None:
+    for recent in range(max(carrier - _RECENT, 0), carrier + 1):
+        for bit in range(leads.shape[1]):
+            leads[recent, bit] = min(leads[recent, bit], limit)
+
+
+@inlined
+def _extend(
+    symbol: Symbol,
+    carrier: int,
+    columns: Array,
+    unit: np.float32,
+    paths: Paths,
+    old: int,
+    new: int,
+    alive: int,
+    best: np.float32,
+) -> int:
+    """Make the kept children the paths, one carrier on. Returns the best of them."""
+    interference, history, at, winner = paths.interference, paths.history, np.uint64(carrier), 0
+    gain, before = symbol.gains[at], symbol.codes[at]
+    for path in range(alive):
+        child = paths.kept[path]
+        source, row, code = np.uint64(old + (child >> 2)), np.uint64(new + path), paths.child_codes[child]
+        real, imag = _change(gain, before, code, unit)
+        for ahead in range(WINDOW):
+            tap = columns[at, at + np.uint64(ahead + 1)]
+            interference[row, ahead] = interference[source, ahead + 1] + tap * real
+            interference[row, _ROW + ahead] = interference[source, _ROW + ahead + 1] + tap * imag
+        carried = np.uint64(code)
+        for word in range(WINDOW // 8):
+            codes = history[source, word]
+            history[row, word], carried = codes << np.uint64(8) | carried, codes >> np.uint64(56)
+        paths.metrics[path] = paths.child_metrics[child] - best
+        winner = path if paths.child_metrics[child] <= best else winner
+    return winner
+
+
+@inlined
+def _retire(
+    symbol: Symbol, first_open: int, end: int, labels: Array, paths: Paths, old: int, alive: int, winner: int
 ) -> None:
-    """Take the best path's labels from `first` to `stop`. Rivals that differ there are dropped, and leave their lag
-    on each bit up to `end` that they dispute."""
-    winner, bits = 0, leads.shape[1]
+    """Drop the rivals that can no longer win. Each leaves its lag as the lead of the bits that it disputes."""
+    history, leads, bits, best = paths.history, symbol.leads, symbol.leads.shape[1], np.uint64(old + winner)
     for path in range(alive):
-        winner = path if metrics[path] < metrics[winner] else winner
-    for carrier in range(first, stop):
-        chosen[carrier] = history[old + winner, carrier % WINDOW]
-    for path in range(alive):
-        if stop < end and history[old + path, first % WINDOW] == chosen[first]:
+        row, lag = np.uint64(old + path), paths.metrics[path]
+        rejoined = history[row, 0] == history[best, 0] and lag > _SAFE_LAG
+        too_old = end - first_open == WINDOW and _code(history, row, WINDOW - 1) != _code(history, best, WINDOW - 1)
+        if path == winner or not (rejoined or too_old or end == len(leads)):
             continue
-        for carrier in range(first, end if bits else first):
-            disputed = history[old + path, carrier % WINDOW] ^ history[old + winner, carrier % WINDOW]
+        for age in range(end - first_open if bits else 0):
+            disputed = labels[_code(history, row, age)] ^ labels[_code(history, best, age)]
             if disputed:
                 for bit in range(bits):
                     if disputed >> (bits - 1 - bit) & 1:
-                        leads[carrier, bit] = min(leads[carrier, bit], metrics[path])
-        metrics[path] = metrics[path] if path == winner else _FAR
+                        leads[end - 1 - age, bit] = min(leads[end - 1 - age, bit], lag)
+        paths.metrics[path] = FAR
+
+
+@inlined
+def _commit(
+    symbol: Symbol, first: int, stop: int, end: int, columns: Array, unit: np.float32, history: Array, row: int
+) -> None:
+    """Make final the codes from `first` to `stop` of a path that has reached `end`, and pass on what they change
+    beyond the window."""
+    residuals, _, gains, codes, _ = symbol
+    for carrier in range(first, stop):
+        at, code = np.uint64(carrier), _code(history, np.uint64(row), end - 1 - carrier)
+        if code != codes[at]:
+            real, imag = _change(gains[at], codes[at], code, unit)
+            for later in range(np.uint64(min(carrier + WINDOW + 1, len(codes))), np.uint64(len(codes))):
+                residuals[0, later] -= columns[at, later] * real
+                residuals[1, later] -= columns[at, later] * imag
+            codes[at] = code
+
+
+@inlined
+def _code(history: Array, row: np.uint64, age: int) -> np.uint8:
+    return np.uint8(history[row, np.uint64(age >> 3)] >> np.uint64(8 * (age & 7)))
+
+
+@inlined
+def _change(gain: np.complex64, before: np.uint8, after: np.uint8, unit: np.float32) -> tuple[np.float32, np.float32]:
+    """In `x`, from one code to another."""
+    real = np.float32(np.int32(after >> 4) - np.int32(before >> 4)) * (unit + unit)
+    imag = np.float32(np.int32(after & 15) - np.int32(before & 15)) * (unit + unit)
+    return gain.real * real - gain.imag * imag, gain.real * imag + gain.imag * real
 
 
 @kernel
 def _aligned(size: int) -> Array:
-    """Bytes that start on a cache line."""
-    block = np.empty(size + 64, np.uint8)
+    """Zero bytes that start on a cache line."""
+    block = np.zeros(size + 64, np.uint8)
     first = -np.int64(block.ctypes.data) % 64
     return block[first : first + size]

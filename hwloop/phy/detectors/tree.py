@@ -6,15 +6,17 @@ lower triangular, so the carriers can be decided one after another. With `D = N0
 undecided carriers as Gaussian noise, which ranks paths best. A `D` near that is as good, so frames share a few factors.
 """
 
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import cholesky, lapack
 
 from hwloop.arrays import Array, power
-from hwloop.phy.constellation import bits_per_symbol
-from hwloop.phy.detectors import search
+from hwloop.jit import kernel
+from hwloop.phy.constellation import bits_per_symbol, qam
+from hwloop.phy.detectors.greedy import LANES, Factor, Grid, greedy, metric_terms
+from hwloop.phy.detectors.search import WINDOW, Symbol, new_paths, search
 from hwloop.phy.detectors.slicer import nearest_labels
 from hwloop.phy.modem import Multicarrier
 
@@ -22,15 +24,19 @@ _PATHS, _SHORT_SYMBOL = 32, 16
 _LEAST_NOISE = 0.01
 """In squared half distances between points. Below it lies the ringing of symbol edges, which is not white noise."""
 _BANDS = 32
+_SIGNS = np.array([-1, 1], np.float32)
 
 
-class _Factor(NamedTuple):
-    lower: Array
-    forward: Array
-    """The inverse of `lower.T`."""
-    ring: Array
-    """Row n holds the column of `lower` below its diagonal, each entry at its own row modulo the search's window."""
-    loading: Array
+class _Frames(NamedTuple):
+    """At unit channel power. The first axis is the frame."""
+
+    received: Array
+    turn: Array
+    """What takes `received` to `y`."""
+    gains: Array
+    weights: Array
+    """1 / N0."""
+    spreads: Array
 
 
 def tree_decisions(
@@ -45,38 +51,81 @@ def tree_decisions(
 
     `points` must be square QAM.
     """
-    levels = np.unique(points.real)
-    table = nearest_labels(levels[:, None] + 1j * levels, points)
-    strength = power(channel).astype(np.float64) + 1e-60
+    bits = bits_per_symbol(points)
+    grid, strength = _grid(bits), power(channel).astype(np.float64) + 1e-60
     scale = strength.mean(axis=1, keepdims=True)
-    noise = np.clip(noise_variance / scale[:, 0], _LEAST_NOISE * np.abs(levels).min() ** 2, 100).astype(np.float32)
+    noise = np.clip(noise_variance / scale[:, 0], _LEAST_NOISE * grid.unit**2, 100).astype(np.float32)
     turn = (_phases(modem).conj() / np.sqrt(scale)).astype(np.complex64)
-    gains, received = (channel * turn).astype(np.complex64), np.ascontiguousarray(received, np.complex64)
-
-    paths, spreads = _effort(modem, np.abs(levels).min() ** 2 / noise)
+    paths, spreads = _effort(modem, grid.unit**2 / noise)
+    gains = (channel * turn).astype(np.complex64)
+    frames = _Frames(np.ascontiguousarray(received, np.complex64), turn, gains, 1 / noise, spreads)
 
     labels = np.empty(received.shape, np.uint8)
-    llrs = np.empty((*received.shape, bits_per_symbol(points) * soft), np.float32)
+    llrs = np.empty((*received.shape, bits * soft), np.float32)
     sharing: dict[bytes, list[int]] = {}
-    for frame, key in enumerate(_loading_steps(strength / scale, noise)):
-        sharing.setdefault(key.tobytes(), []).append(frame)
-    for steps, frames in sharing.items():
-        factor = _factor(modem, steps)
-        search.run(
-            np.array(frames),
-            received,
-            turn,
-            gains,
-            noise,
-            spreads,
-            *factor,
-            np.array(points),
-            table,
-            paths,
-            labels,
-            llrs,
-        )
+    for frame, steps in enumerate(_loading_steps(strength / scale, noise)):
+        sharing.setdefault(steps.tobytes(), []).append(frame)
+    for key, chosen in sharing.items():
+        _decide(frames, np.array(chosen, np.uint64), _factor(modem, key), grid, paths, labels, llrs)
     return labels, llrs
+
+
+@kernel
+def _decide(
+    frames: _Frames, chosen: Array, factor: Factor, grid: Grid, most_paths: int, labels: Array, llrs: Array
+) -> None:
+    """Fill `labels` and `llrs` for the `chosen` frames, searching only the symbols that the greedy pass doubts."""
+    (received, turn, gains, weights, spreads), (_, rows, carriers, bits) = frames, llrs.shape
+    state, lane_weights = np.zeros((carriers, 2 * LANES), np.float32), np.ones(LANES, np.float32)
+    lane_gains, lane_residuals = np.zeros_like(state), np.empty_like(state)
+    lane_codes, codes = np.empty((carriers, LANES), np.uint8), np.empty(carriers, np.uint8)
+    residuals, terms = np.empty((2, carriers), np.float32), np.empty((3, carriers), np.float32)
+    paths = new_paths(most_paths)
+    for first in range(0, len(chosen) * rows, LANES):
+        lanes = range(min(LANES, len(chosen) * rows - first))
+        for lane in lanes:
+            frame, row = chosen[(first + lane) // rows], np.uint64((first + lane) % rows)
+            lane_weights[lane] = weights[frame]
+            for carrier in range(carriers):
+                value, gain = received[frame, row, carrier] * turn[frame, carrier], gains[frame, carrier]
+                state[carrier, lane], state[carrier, LANES + lane] = value.real, value.imag
+                lane_gains[carrier, lane], lane_gains[carrier, LANES + lane] = gain.real, gain.imag
+        margins = greedy(state, lane_gains, lane_weights, factor, grid, lane_residuals, lane_codes)
+        for lane in lanes:
+            frame, row = chosen[(first + lane) // rows], np.uint64((first + lane) % rows)
+            if row == 0:
+                _fill_terms(terms, gains[frame], weights[frame], factor, grid.unit)
+            for carrier in range(carriers):
+                codes[carrier] = lane_codes[carrier, lane]
+            if bits:
+                llrs[frame, row].reshape(-1)[:] = spreads[frame]
+            if margins[lane] < spreads[frame]:
+                for carrier in range(carriers):
+                    residuals[0, carrier] = lane_residuals[carrier, lane]
+                    residuals[1, carrier] = lane_residuals[carrier, LANES + lane]
+                symbol = Symbol(residuals, terms, gains[frame], codes, llrs[frame, row])
+                search(symbol, weights[frame], spreads[frame], factor.columns, grid, paths)
+            for carrier in range(carriers):
+                labels[frame, row, carrier] = label = grid.labels[codes[carrier]]
+                for pair in range(bits // 2):
+                    ones = label >> (bits - 2 - 2 * pair)
+                    llrs[frame, row, carrier, 2 * pair] *= _SIGNS[ones >> 1 & 1]
+                    llrs[frame, row, carrier, 2 * pair + 1] *= _SIGNS[ones & 1]
+
+
+@kernel
+def _fill_terms(terms: Array, gains: Array, weight: np.float32, factor: Factor, unit: np.float32) -> None:
+    for carrier, gain in enumerate(gains):
+        pivot, loading = factor.columns[carrier, carrier], factor.loading[carrier]
+        found = metric_terms(gain.real, gain.imag, pivot, loading, weight, unit)
+        terms[0, carrier], terms[1, carrier], terms[2, carrier] = found
+
+
+@cache
+def _grid(bits: int) -> Grid:
+    levels, labels = np.unique(qam(bits).real), np.zeros((16, 16), np.uint8)
+    labels[: len(levels), : len(levels)] = nearest_labels(levels[:, None] + 1j * levels, qam(bits))
+    return Grid(labels.ravel(), np.abs(levels).min(), np.float32(len(levels) - 1))
 
 
 def _effort(modem: Multicarrier, snr: Array) -> tuple[int, Array]:
@@ -113,13 +162,13 @@ def _real_correlation(modem: Multicarrier) -> Array:
 
 
 @lru_cache(maxsize=8)
-def _factor(modem: Multicarrier, steps: bytes) -> _Factor:
+def _factor(modem: Multicarrier, steps: bytes) -> Factor:
     carriers = modem.carriers
     loading = np.repeat(2 ** (np.frombuffer(steps, np.int8) / 2), np.diff(_band_starts(carriers), append=carriers))
     flipped = cholesky(_real_correlation(modem) + np.diag(loading[::-1]), check_finite=False)
     lower = np.ascontiguousarray(flipped[::-1, ::-1], np.float32)
-    forward = np.ascontiguousarray(lapack.strtri(lower.T)[0])
-    columns = np.arange(carriers)[:, None]
-    rows = columns + 1 + (np.arange(search.WINDOW) - columns - 1) % search.WINDOW
-    ring = np.where(rows < carriers, lower[np.minimum(rows, carriers - 1), columns], np.float32(0))
-    return _Factor(lower, forward, ring, loading.astype(np.float32))
+    block = int(np.clip(carriers // 8, 16, 128))
+    blocks = np.arange(carriers) // block
+    feedback = np.ascontiguousarray(np.where(blocks[:, None] > blocks, -lower, lapack.strtri(lower.T)[0]))
+    columns = np.ascontiguousarray(np.pad(lower.T, ((0, 0), (0, WINDOW))))
+    return Factor(columns, feedback, block, loading.astype(np.float32))
