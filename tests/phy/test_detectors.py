@@ -102,6 +102,14 @@ def test_the_receivers_rank_as_published(rng):
     assert tree < 6e-4
 
 
+def test_linear_is_the_unbiased_mmse_estimate(rng):
+    (layout, received, gains, noise), _ = link(rng, 12, 1, 0.5, subcarriers=24, alpha=0.7)
+    through = outside.correlation_matrix(24, 0.7, 2) * gains[0]
+    weights = np.linalg.solve(gains[0].conj()[:, None] * through + noise[0] * np.eye(24), np.diag(gains[0].conj()))
+    expected = received[0] @ weights.T / (weights @ through).diagonal()
+    assert detectors.detect("linear", layout, received, gains, noise).symbols[0] == pytest.approx(expected, abs=1e-4)
+
+
 def test_on_orthogonal_carriers_all_decide_alike(rng):
     arguments, _ = link(rng, 6, 2, 0.5, modulation="16qam")
     assert len({detectors.detect(name, *arguments).labels.tobytes() for name in detectors.CLASSICAL}) == 1

@@ -1,8 +1,10 @@
 """The unbiased linear minimum-mean-square-error receiver."""
 
 import numpy as np
+from scipy.linalg import lapack
 
 from hwloop.arrays import Array, power
+from hwloop.phy.detectors.real_form import real_form
 from hwloop.phy.modem import Modem, Multicarrier
 
 _MOST_SNR = 3e3
@@ -23,16 +25,16 @@ def equalise(modem: Modem, received: Array, channel: Array, noise_variance: Arra
     if not isinstance(modem, Multicarrier) or modem.alpha == 1:
         return received * inverse_gain[:, None], loading
 
-    loading = np.clip(loading, 1 / _MOST_SNR, _MOST_SNR)
+    phases, correlation = real_form(modem)
+    loading, phases = np.clip(loading, 1 / _MOST_SNR, _MOST_SNR), phases.astype(np.complex64)
     estimates, variances = np.empty_like(received), np.empty_like(loading)
     shared = np.full(modem.carriers, np.inf)
     for frame, wanted in enumerate(loading):
         if np.abs(wanted / shared - 1).max() > _SHARE_WITHIN:
             shared = wanted
-            inverse = np.linalg.inv(modem.correlation + np.diag(shared))
-            gain = 1 - inverse.diagonal().real * shared
-            matrix = inverse.T / gain
-        estimates[frame] = received[frame] @ matrix * inverse_gain[frame]
+            matrix, gain = _unbiased_inverse(correlation, shared)
+        rails = np.ascontiguousarray((received[frame] * phases.conj()).T, np.complex64).view(np.float32)
+        estimates[frame] = (matrix @ rails).view(np.complex64).T * (phases * inverse_gain[frame])
         variances[frame] = 1 / gain - 1
     return estimates, variances
 
@@ -43,10 +45,16 @@ def equalise_real(modem: Multicarrier, received: Array, channel: Array, noise_va
     correlation = modem.correlation.astype(np.complex64)
     for frame, gains in enumerate(channel):
         scale = power(gains).mean() + np.finfo(np.float32).tiny
-        loading = np.clip(noise_variance[frame] / scale, 1 / _MOST_SNR, _MOST_SNR) / 2
+        loading = np.full(len(gains), np.clip(noise_variance[frame] / scale, 1 / _MOST_SNR, _MOST_SNR) / 2)
         matched = gains.conj() / scale
-        inverse = np.linalg.inv((matched[:, None] * correlation * gains).real + loading * np.eye(len(gains)))
-        gain = np.maximum(1 - loading * inverse.diagonal(), 1e-9)
-        estimates[frame] = (received[frame] * matched).real @ (inverse.T / gain)
+        matrix, gain = _unbiased_inverse((matched[:, None] * correlation * gains).real, loading)
+        estimates[frame] = (received[frame] * matched).real @ matrix.T
         variances[frame] = 2 * (1 / gain - 1)
     return estimates, variances
+
+
+def _unbiased_inverse(correlation: Array, loading: Array) -> tuple[Array, Array]:
+    """The inverse of `correlation + diag(loading)`, as float32 with each row divided by its gain, and those gains."""
+    upper = lapack.dpotri(lapack.dpotrf(correlation + np.diag(loading), overwrite_a=True)[0], overwrite_c=True)[0]
+    gain = np.maximum(1 - upper.diagonal() * loading, 1e-9)
+    return np.asarray((upper + np.triu(upper, 1).T) / gain[:, None], np.float32), gain

@@ -16,6 +16,7 @@ from hwloop.arrays import Array, power
 from hwloop.jit import kernel
 from hwloop.phy.constellation import bits_per_symbol, qam
 from hwloop.phy.detectors.greedy import LANES, Factor, Grid, greedy, metric_terms
+from hwloop.phy.detectors.real_form import real_form
 from hwloop.phy.detectors.search import WINDOW, Symbol, new_paths, search
 from hwloop.phy.detectors.slicer import nearest_labels
 from hwloop.phy.modem import Multicarrier
@@ -55,7 +56,7 @@ def tree_decisions(
     grid, strength = _grid(bits), power(channel).astype(np.float64) + 1e-60
     scale = strength.mean(axis=1, keepdims=True)
     noise = np.clip(noise_variance / scale[:, 0], _LEAST_NOISE * grid.unit**2, 100).astype(np.float32)
-    turn = (_phases(modem).conj() / np.sqrt(scale)).astype(np.complex64)
+    turn = (real_form(modem)[0].conj() / np.sqrt(scale)).astype(np.complex64)
     paths, spreads = _effort(modem, grid.unit**2 / noise)
     gains = (channel * turn).astype(np.complex64)
     frames = _Frames(np.ascontiguousarray(received, np.complex64), turn, gains, 1 / noise, spreads)
@@ -151,21 +152,11 @@ def _band_starts(carriers: int) -> Array:
     return np.arange(0, carriers, -(-carriers // _BANDS))
 
 
-@lru_cache(maxsize=4)
-def _phases(modem: Multicarrier) -> Array:
-    return np.asarray(np.exp(-1j * np.pi * modem.frequencies * (modem.size - 1)))
-
-
-@lru_cache(maxsize=4)
-def _real_correlation(modem: Multicarrier) -> Array:
-    return np.ascontiguousarray((_phases(modem).conj()[:, None] * modem.correlation * _phases(modem)).real)
-
-
 @lru_cache(maxsize=8)
 def _factor(modem: Multicarrier, steps: bytes) -> Factor:
     carriers = modem.carriers
     loading = np.repeat(2 ** (np.frombuffer(steps, np.int8) / 2), np.diff(_band_starts(carriers), append=carriers))
-    flipped = cholesky(_real_correlation(modem) + np.diag(loading[::-1]), check_finite=False)
+    flipped = cholesky(real_form(modem)[1] + np.diag(loading[::-1]), check_finite=False)
     lower = np.ascontiguousarray(flipped[::-1, ::-1], np.float32)
     block = int(np.clip(carriers // 8, 16, 128))
     blocks = np.arange(carriers) // block
