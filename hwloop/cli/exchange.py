@@ -20,9 +20,9 @@ def generate(
     bench: BenchName,
     frames: FrameCount = None,
     seed: Seed = None,
-    out: Annotated[Path, typer.Option("--out", "-o", help="Raw samples, .sigmf-meta, .mat, .npy or .csv.")] = Path(
-        "tx.cf32"
-    ),
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="Raw samples, .sigmf-meta, .mat, .npy or .csv; else tx.cf32.")
+    ] = None,
     dtype: Dtype = None,
     settings: Settings = None,
     force: Force = False,
@@ -33,7 +33,7 @@ def generate(
 
     chosen = chosen_bench(bench, settings, frames=frames, seed=seed)
     with progress_bar("frames") as progress:
-        made = generate(chosen, out, dtype=dtype, force=force, progress=progress)
+        made = generate(chosen, out or f"tx.{dtype or 'cf32'}", dtype=dtype, force=force, progress=progress)
     if as_json:
         print_json(made)
         return

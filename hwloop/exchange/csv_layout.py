@@ -24,6 +24,7 @@ _MOST_COLUMNS = 256
 _MOST_HEADER_LINES = 1000
 _SEPARATORS = ";", "\t", ",", "|", " "
 _COMPLEX = re.compile(r"\d ?[-+] ?\d*\.?\d+(?:[eE][-+]?\d+)?[ij]\b")
+_WITH_UNIT = re.compile(r"[-+]?[\d.,]+(?:[eE][-+]?\d+)? ?\w?[VA]")
 # Between spaces, a unit in brackets belongs to the name before it, and a comment's mark is no cell.
 _WORD = re.compile(r"[^\s(\[]\S*(?:\s+[(\[][^)\]]*[)\]])?|\S+")
 
@@ -87,6 +88,9 @@ def find_layout(path: Path) -> TableLayout:
     body = [row for line in lines if _is_data(row := split(line, separator), shape)]
     rows = [split(line, separator) for line in head]
     first = _first_data_row(path, rows, shape, body[-1])
+    # Such a column would pass for a note, and another for the signal.
+    if quantities := [cell for cell in body[-1][indices[0] :] if _WITH_UNIT.fullmatch(cell)]:
+        raise InputError(f"{path} has units in its cells, as in {quantities[0]!r}. Put them in the columns' names.")
     decimal = _decimal_mark(path, [row[index] for row in body for index in indices])
 
     header = [row for row in rows[:first] if any(row)]

@@ -93,6 +93,8 @@ def _dtype(path: Path, given: str | None, is_real: bool) -> str:
             f"The name {path.name} does not say how to store samples. End it in .cf32, .sigmf-meta, .mat, .npy or "
             f".csv, or give --dtype for raw samples: {', '.join(DTYPES)}."
         )
+    if known_dtype(suffix[1:]) not in (None, dtype):
+        raise InputError(f"{path.name} would hold {dtype} samples under another type's name. End it in .{dtype}.")
     if suffix in _FLOAT_SUFFIXES and dtype[1:] != "f32":
         raise InputError(f"A {suffix} file is written with values from -1 to 1, not as {dtype}. Leave --dtype out.")
     if dtype[0] == "r" and not is_real:

@@ -86,6 +86,7 @@ def _reading(path: Path, kind: str) -> Iterator[None]:
         raise
     except Exception as error:
         cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")[:200]
+        cause = f"it lacks {cause}" if isinstance(error, KeyError) else cause
         raise InputError(f"{path} cannot be read as {kind}: {cause}. Check that it is one, and is whole.") from error
 
 

@@ -131,7 +131,7 @@ def test_sigmf_with_headers_between_its_segments(imported):
     Path("x.bin").write_bytes(b"h" * 8 + SAMPLES[:200].tobytes() + b"h" * 16 + SAMPLES[200:].tobytes())
     described = {"core:datatype": "cf32_le", "core:sample_rate": 2e6, "core:version": "1.2.0", "core:dataset": "x.bin"}
     captures = [{"core:sample_start": start, "core:header_bytes": size} for start, size in [(0, 8), (200, 16)]]
-    Path("x.sigmf-meta").write_text(json.dumps({"global": described, "captures": captures, "annotations": []}))
+    Path("x.sigmf-meta").write_text(json.dumps({"global": described, "captures": captures, "annotations": []}), "utf-8")
     check(imported("x.sigmf-meta"))
 
 
@@ -140,7 +140,7 @@ def test_sigmf_with_a_header_and_a_trailer_in_its_own_data_file(imported, header
     Path("x.sigmf-data").write_bytes(bytes(header) + SAMPLES.tobytes() + bytes(24))
     described = {"core:datatype": "cf32_le", "core:sample_rate": 2e6, "core:trailing_bytes": 24}
     captures = [{"core:sample_start": 0, "core:header_bytes": header}]
-    Path("x.sigmf-meta").write_text(json.dumps({"global": described, "captures": captures, "annotations": []}))
+    Path("x.sigmf-meta").write_text(json.dumps({"global": described, "captures": captures, "annotations": []}), "utf-8")
     check(imported("x.sigmf-meta"))
 
 

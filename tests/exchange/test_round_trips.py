@@ -67,6 +67,11 @@ def test_generated_files_agree_when_others_read_them(cli):
     np.testing.assert_allclose(np.loadtxt("tx.csv"), expected, atol=1e-7)
 
 
+def test_a_raw_file_is_named_after_its_type(cli):
+    assert cli("generate sim-awgn --frames 1 --dtype ci16 --json")["path"] == "tx.ci16"
+    assert "End it in .ci16" in cli("generate sim-awgn --frames 1 --dtype ci16 --out x.cf32", 2).stderr
+
+
 def test_a_scope_at_another_rate_keeps_its_rate_and_gives_the_frames(cli, rng):
     cli("generate sim-vlc --frames 3 --seed 1 --set waveform.symbols_per_frame=12 --out tx.npy")
     volts = scipy.signal.resample_poly(outside.channel(np.load("tx.npy"), rng, noise=1e-5, gain=3, dc=1).real, 5, 2)
@@ -125,7 +130,7 @@ def test_mat_and_npz_hold_native_complex_arrays_with_the_same_axes(cli, monkeypa
 
 def test_metrics_by_point_keep_text_as_text(cli, swept):
     cli(f"export '{swept}' --out x.csv")
-    rows = list(csv.DictReader(Path("x.csv").read_text().splitlines()))
+    rows = list(csv.DictReader(Path("x.csv").read_text("utf-8").splitlines()))
     points = cli(f"inspect '{swept}' --json")["points"]
     assert [row["waveform.modulation"] for row in rows] == ["qpsk", "16qam"]
     assert [float(row["evm_db"]) for row in rows] == [point["evm_db"] for point in points]
@@ -150,9 +155,9 @@ def test_a_model(cli, rng):
 
 
 def test_export_replaces_nothing_unasked(cli, single):
-    Path("x.sigmf-data").write_text("mine")
+    Path("x.sigmf-data").write_text("mine", "utf-8")
     assert "--force" in cli(f"export '{single}' --out x.sigmf-meta", 2).stderr
-    assert [path.read_text() for path in Path().iterdir()] == ["mine"]
+    assert [path.read_text("utf-8") for path in Path().iterdir()] == ["mine"]
     assert ".npz" in cli(f"export '{single}' --out x.xlsx", 2).stderr
 
 

@@ -225,8 +225,9 @@ def edited(line, text):
         ("t,rx\n" + rows("{t},{v}{w:+}i"), "--rate 1e6", "complex numbers as text"),
         ("Sample Interval,4e-9\n" + edited(30, []), "--channel CH1", "steps by 8e-09 s"),
         ("Horizontal Units,Hz\nTIME,MATH\n" + rows("{t},{v}"), "", "spectrum"),
+        ("Time,CH1,CH2\n" + rows("{t},{mv} mV,{w}"), "", "units in its cells"),
     ],
-    ids=range(24),
+    ids=range(25),
 )
 def test_what_is_wrong_or_ambiguous_is_named(refused, text, options, expected):
     assert expected in refused(save(text), options)
@@ -237,5 +238,5 @@ def test_utf_16_is_named(refused):
 
 
 def test_column_numbers_are_not_taken_for_a_sample(cli, tmp_path):
-    (tmp_path / "frame.csv").write_text("0,1\n" + "0.25,-0.5\n0.75,0.125\n" * 20)
+    (tmp_path / "frame.csv").write_text("0,1\n" + "0.25,-0.5\n0.75,0.125\n" * 20, "utf-8")
     assert "pandas' column numbers" in cli("import frame.csv --rate 1e6", status=2).stderr
