@@ -72,12 +72,12 @@ def _reach(cloud: Array, points: Array) -> float:
 
 def _draw(axes: Axes, cloud: Array, points: Array) -> None:
     """The crosses lie on top, edged in white. If many symbols lie under them, those get dots that show around them."""
-    cross = min(6, 24 / len(points) ** 0.5)
+    cross = float(np.clip(28 / len(points) ** 0.5, 2.5, 6))
     dots: dict[str, Any] = {"color": COLOURS[0], "markeredgewidth": 0, "alpha": 0.55, "rasterized": True}
     axes.plot(cloud.real, cloud.imag, ".", markersize=2.2, **dots)
     hidden = cloud[np.abs(cloud[:, None] - points).min(axis=1) < _ON_POINT]
     if is_tight := len(hidden) > len(cloud) / 4:
-        axes.plot(hidden.real, hidden.imag, ".", markersize=1.4 * cross, **dots)
+        axes.plot(hidden.real, hidden.imag, ".", markersize=1.5 * cross, **dots)
     width = min(0.7, cross / 6)
     edge = [] if is_tight else [withStroke(linewidth=2 * width, foreground="white")]
     axes.plot(points.real, points.imag, "+", color="black", markersize=cross, markeredgewidth=width, path_effects=edge)

@@ -41,7 +41,7 @@ def _draw_map(
         column, row = (side.index(entry.value(key)) for side, key in zip(sides, findings.keys, strict=True))
         grid[row, column] = value
         if max(grid.shape) > _MOST_LABELLED_CELLS:
-            text = _MARKS.get(text.partition(" ")[0], "")
+            text = next((mark for start, mark in _MARKS.items() if text.startswith(start)), "")
         ink = "white" if np.isfinite(value) and scale(value) > 0.45 else "black"
         axes.text(column, row, text, ha="center", va="center", fontsize=5.5, color=ink, in_layout=False)
     mesh = axes.pcolormesh(*(np.arange(len(side) + 1) - 0.5 for side in sides), grid, norm=scale, cmap=colours)
@@ -80,7 +80,7 @@ def _ber_cell(entry: Entry, name: str) -> tuple[float, str]:
     if score.ber is None or score.ber_ci is None:
         return np.nan, "" if entry.summary.frames_found else "lost"
     # A bound can exceed a neighbour's measured rate, so it gets no colour.
-    return score.ber or np.nan, ber_text(score, ".0e")
+    return score.ber or np.nan, ber_text(score, ".0e").replace(" ", "")
 
 
 @styled

@@ -1,6 +1,5 @@
 """Figures of single points: EVM, spectrum and channel. A long sweep is shown by a few of its points."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,12 +15,13 @@ from hwloop.report.style import Plot, add_legend, series, styled, widen
 _MOST_CURVES = 5
 
 
-def _curves(findings: Findings, entries: list[Entry]) -> Iterator[tuple[Entry, dict[str, Any]]]:
-    mixed = len({entry.simulated for entry in entries}) > 1
-    for index, entry in enumerate(entries):
-        label = literal(entry.values(findings.keys)) + (" (simulated)" if mixed and entry.simulated else "")
-        markers = {"markevery": (0.03 * index, 0.2), "markersize": 3} if len(entries) > 1 else {"marker": ""}
-        yield entry, series(index) | {"label": label} | markers
+def _style(findings: Findings, entries: list[Entry], entry: Entry, length: int) -> dict[str, Any]:
+    """Of a curve of `length` values. Among several, each has a few markers, in places of its own."""
+    label, index, step = literal(entry.values(findings.keys)), entries.index(entry), max(1, length // 6)
+    if entry.simulated and not all(other.simulated for other in entries):
+        label += " (simulated)"
+    markers = {"markevery": (step * index // len(entries), step), "markersize": 3} if entries[1:] else {"marker": ""}
+    return series(index) | {"label": label} | markers
 
 
 def _scaled(largest: float, units: dict[str, float]) -> tuple[str, float]:
@@ -44,9 +44,9 @@ def evm_by_subcarrier_figure(findings: Findings) -> Plot:
     )
     figure = new_plot(entries)
     axes = figure.subplots()
-    for entry, style in _curves(findings, entries):
+    for entry in entries:
         evm_db = np.array(entry.summary.evm_db_by_subcarrier)
-        axes.plot(evm_db, **style)
+        axes.plot(evm_db, **_style(findings, entries, entry, len(evm_db)))
         figure.record(**findings.columns(entry), subcarrier=range(len(evm_db)), evm_db=evm_db)
     axes.set_ylabel("Link EVM (dB)")
     _by_subcarrier(axes)
@@ -71,8 +71,8 @@ def evm_over_time_figure(findings: Findings) -> Plot:
         with entry.opened() as point:
             curves.append(traces.evm_over_time(point, entry.simulated))
     unit, size = _scaled(max(seconds[-1] for seconds, _ in curves), {"µs": 1e-6, "ms": 1e-3, "s": 1, "min": 60})
-    for (entry, style), (seconds, evm_db) in zip(_curves(findings, entries), curves, strict=True):
-        axes.plot(seconds / size, evm_db, linewidth=0.8, **style)
+    for entry, (seconds, evm_db) in zip(entries, curves, strict=True):
+        axes.plot(seconds / size, evm_db, linewidth=0.8, **_style(findings, entries, entry, len(seconds)))
         figure.record(**findings.columns(entry), time_s=seconds, evm_db=evm_db)
     axes.set(xlabel=f"Time ({unit})", ylabel="Link EVM (dB)")
     widen(axes, 3)
@@ -91,8 +91,8 @@ def spectrum_figure(findings: Findings) -> Plot:
         with entry.opened() as point:
             curves.append(traces.spectrum(point, entry.waveform.sample_rate_hz if entry.waveform else None))
     unit, size = _scaled(max(np.abs(hertz).max() for hertz, _ in curves), {"Hz": 1, "kHz": 1e3, "MHz": 1e6, "GHz": 1e9})
-    for (entry, style), (hertz, density_db) in zip(_curves(findings, entries), curves, strict=True):
-        axes.plot(hertz / size, density_db, linewidth=0.8, **style)
+    for entry, (hertz, density_db) in zip(entries, curves, strict=True):
+        axes.plot(hertz / size, density_db, linewidth=0.8, **_style(findings, entries, entry, len(hertz)))
         figure.record(**findings.columns(entry), frequency_hz=hertz, density_db_per_hz=density_db)
     axes.set(xlabel=f"Frequency ({unit})", ylabel="Power density (dB/Hz)")
     axes.margins(x=0)
@@ -113,9 +113,10 @@ def channel_figure(findings: Findings) -> Plot:
     )
     figure = new_plot(entries)
     gain, phase = figure.subplots(2, sharex=True)
-    for entry, style in _curves(findings, entries):
+    for entry in entries:
         with entry.opened() as point:
             gain_db, phase_deg = traces.channel_response(point)
+        style = _style(findings, entries, entry, len(gain_db))
         gain.plot(gain_db, **style)
         phase.plot(phase_deg, **style | {"label": ""})
         figure.record(**findings.columns(entry), subcarrier=range(len(gain_db)), gain_db=gain_db, phase_deg=phase_deg)
