@@ -5,12 +5,6 @@
 `training` is the command.
 """
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from hwloop.lazy import lazy_names
-
-if TYPE_CHECKING:
-    from hwloop.learn.mapper.model import load_mapper as load_mapper
-    from hwloop.learn.mapper.training import train_mapper as train_mapper
-
-__getattr__, __dir__ = lazy_names(__name__, {"load_mapper": "model", "train_mapper": "training"})
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,3 @@
+from .arrays import fit_twin as fit_twin
+from .bench import fit_bursts as fit_bursts
+from .captures import fit_captures as fit_captures
