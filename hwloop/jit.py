@@ -9,6 +9,8 @@ from numba.core import event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_OPTIONS = {"cache": True, "fastmath": True, "nogil": True, "error_model": "numpy"}
+
 
 def kernel(function: Function) -> Function:
     """Compile on first use and cache on disk. The result releases the GIL and does no bounds checking.
@@ -16,7 +18,12 @@ def kernel(function: Function) -> Function:
     In a hot loop, index with `np.uint64`: a signed index is tested for wrapping around, which stops vectorising, and
     a slice costs about 10 ns.
     """
-    return cast("Function", numba.njit(cache=True, fastmath=True, nogil=True, error_model="numpy")(function))
+    return cast("Function", numba.njit(**_OPTIONS)(function))
+
+
+def inlined(function: Function) -> Function:
+    """A part of a kernel that runs too often to afford a call. It counts no references, so it cannot make arrays."""
+    return cast("Function", numba.njit(**_OPTIONS, forceinline=True, _nrt=False)(function))
 
 
 class _CompileNotice(event.Listener):  # type: ignore[misc]

@@ -72,11 +72,11 @@ def send_frames(rig: Rig, stream: Stream, numbers: Array, payload: Array | None 
 
 def frames_in_burst(receiver: Receiver, reception: Reception, numbers: Array) -> Frames:
     """Those of the frames `numbers` that arrived, once each. After a fault, none is `ok`."""
-    frames = once_each(receiver.receive_all([reception.samples]), numbers)
+    frames = _once_each(receiver.receive_all([reception.samples]), numbers)
     return replace(frames, ok=np.zeros_like(frames.ok)) if reception.faults else frames
 
 
-def once_each(frames: Frames, numbers: Array) -> Frames:
+def _once_each(frames: Frames, numbers: Array) -> Frames:
     """A looping source repeats frames, and a queue can hold stale ones: keep the first whole copy of each one sent."""
     preferred = np.argsort(~frames.ok, kind="stable")
     found, first = np.unique(frames.number[preferred], return_index=True)
