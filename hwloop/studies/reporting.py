@@ -28,23 +28,6 @@ from hwloop.report.style import Plot, figure_paths, save_figure
 from hwloop.results import Progress, Result
 from hwloop.studies.evaluation import Choice, evaluate
 
-_SECTIONS: dict[str, dict[str, Callable[[Findings], Plot]]] = {
-    "Error rates": {
-        "ber": report.ber_figure,
-        "ber-map": report.ber_map_figure,
-        "evm": report.evm_figure,
-        "evm-map": report.evm_map_figure,
-    },
-    "Constellations": {"constellations": report.constellation_figure},
-    "The link": {
-        "evm-by-subcarrier": report.evm_by_subcarrier_figure,
-        "evm-over-time": report.evm_over_time_figure,
-        "spectrum": report.spectrum_figure,
-        "channel": report.channel_figure,
-    },
-    "Training": {"training": report.training_figure},
-    "Faults": {"lost-frames": report.frames_figure},
-}
 FIGURE_FORMATS = "pdf", "png", "svg"
 
 
@@ -124,7 +107,7 @@ def write_report(
         raise InputError(f"--format {figure_format}: must be one of {', '.join(FIGURE_FORMATS)}.")
     require_new(out, force)
     findings = collect_findings(paths, receivers, **options)
-    sections = {heading: _drawn(functions, findings) for heading, functions in _SECTIONS.items()}
+    sections = _sections(findings)
     plots = {name: plot for drawn in sections.values() for name, plot in drawn.items()}
     saved = [] if figures is None else [path for name in plots for path in figure_paths(figures, name, figure_format)]
     for path in saved:
@@ -141,10 +124,28 @@ def write_report(
     return Reported(str(out), list(plots), list(map(str, saved)), next(iter(findings.keys), None))
 
 
-def _drawn(functions: Mapping[str, Callable[[Findings], Plot]], findings: Findings) -> dict[str, Plot]:
-    """The figures that the findings allow."""
-    plots = {}
-    for name, draw in functions.items():
-        with suppress(NothingToDraw):
-            plots[name] = draw(findings)
-    return plots
+def _sections(findings: Findings) -> dict[str, dict[str, Plot]]:
+    """Under each heading, the figures that the findings allow."""
+    functions: dict[str, dict[str, Callable[[Findings], Plot]]] = {
+        "Error rates": {
+            "ber": report.ber_figure,
+            "ber-map": report.ber_map_figure,
+            "evm": report.evm_figure,
+            "evm-map": report.evm_map_figure,
+        },
+        "Constellations": {"constellations": report.constellation_figure},
+        "The link": {
+            "evm-by-subcarrier": report.evm_by_subcarrier_figure,
+            "evm-over-time": report.evm_over_time_figure,
+            "spectrum": report.spectrum_figure,
+            "channel": report.channel_figure,
+        },
+        "Training": {"training": report.training_figure},
+        "Faults": {"lost-frames": report.frames_figure},
+    }
+    sections: dict[str, dict[str, Plot]] = {heading: {} for heading in functions}
+    for heading, named in functions.items():
+        for name, draw in named.items():
+            with suppress(NothingToDraw):
+                sections[heading][name] = draw(findings)
+    return sections
