@@ -16,9 +16,7 @@ from hwloop.bench.keys import assign, flatten, tidy_key
 from hwloop.bench.problems import show, validated
 from hwloop.bench.registry import device_class
 from hwloop.bench.safety import check_limits, check_overrides
-from hwloop.bench.shipped import init_bench as init_bench
-from hwloop.bench.shipped import shipped_benches as shipped_benches
-from hwloop.bench.shipped import shipped_path as shipped_path
+from hwloop.bench.shipped import shipped_benches, shipped_path
 from hwloop.channel.config import REPLACES
 from hwloop.channel.twin import read_weights
 from hwloop.errors import InputError
