@@ -61,8 +61,13 @@ class RadioConfig(DeviceConfig):
     """What full-scale samples put on the LED's input at a gain of 0 dB."""
 
     @property
+    def longest_burst(self) -> int | None:
+        """In samples, if it is known before the device is opened. This and the next serve only a run's estimate."""
+        return None
+
+    @property
     def seconds_per_burst(self) -> float:
-        """About how long each burst takes beyond its own length, for a run's estimate."""
+        """About how long each burst takes beyond its own length."""
         return 0.0
 
 

@@ -1,6 +1,8 @@
 """Generators and scopes, and `awg-scope-vlc` through SCPI alone."""
 
 import math
+import threading
+import time
 
 import numpy as np
 import pytest
@@ -113,6 +115,23 @@ def test_the_rest_goes_off_when_one_instrument_is_unplugged_mid_burst(lab, faili
         lab.scope.before = lambda command: command.startswith(":DIG") and getattr(lab, failing).unplug()
         list(send_frames(rig, Stream(1), np.array([0])))
     assert lab.awg.on == (failing == "awg") == ("may still be on" in str(getattr(caught.value, "__notes__", "")))
+    assert_ramped_off(lab.supply)
+
+
+def test_a_vxi11_instrument_that_hangs_is_not_waited_for_twice(lab):
+    lab.vxi11, released, hung_at = True, threading.Event(), []
+    lab.add_awg_and_scope()
+
+    def hang(command):
+        hung_at.append(time.monotonic())
+        released.wait(60)
+
+    bench = lab.bench("awg-scope-vlc", **SHORT, radio__scope__timeout_s=0.5)
+    with pytest.raises(RunError, match="did not answer"), open_bench(bench) as rig:  # noqa: PT012
+        lab.scope.before = hang
+        rig.exchange(np.zeros(1000), BurstKey(1))
+    released.set()
+    assert lab.supply.log[-1].time - hung_at[0] < 6  # a polite goodbye would take 5 s more than these 1.5
     assert_ramped_off(lab.supply)
 
 

@@ -39,6 +39,7 @@ class TestContract(Contract):
         elif case in SIMULATED:
             yield load_bench(case.partition(",")[0], SIMULATED[case])
         elif case in SCPI_ALONE:
+            lab.vxi11 = True  # test_awg_scope.py has these on plain sockets
             lab.add_awg_and_scope(*case)
             yield lab.bench("awg-scope-vlc", waveform__symbols_per_frame=12, radio__awg__points=16384)
         else:

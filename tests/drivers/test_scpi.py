@@ -214,6 +214,7 @@ def test_one_instrument_has_one_lock_however_its_address_is_spelt(lab):
 
     spellings = ("TCPIP::127.0.0.1::INSTR", "tcpip0::localhost::5025::socket", "TCPIP0::127.0.0.1::hislip0::INSTR")
     assert [addresses(resource) for resource in spellings] == [["127.0.0.1"]] * 3
+    assert addresses("TCPIP::localhost,1024::INSTR") == ["127.0.0.1:1024"]
     assert addresses("GPIB::24") == addresses("GPIB0::24::INSTR")
     assert addresses("TCPIP::127.0.0.1::gpib0,5::INSTR") != addresses("TCPIP::127.0.0.1::gpib0,6::INSTR")
 

@@ -52,6 +52,15 @@ class AwgScopeConfig(RadioConfig):
             raise KeyProblem("tx_gain_db", self.tx_gain_db, "must be 0, since drive.vpp sets an AWG's level")
         return self
 
+    @property
+    def longest_burst(self) -> int:
+        return self.awg.points
+
+    @property
+    def seconds_per_burst(self) -> float:
+        """A guess at the upload and the read-out, which take far longer than the burst."""
+        return 1.0
+
     def addresses(self) -> list[str]:
         return self.awg.addresses() + self.scope.addresses()
 

@@ -56,11 +56,11 @@ class VisaConfig(DeviceConfig):
         name: Any = rname.parse_resource_name(self.address)
         if name.interface_type != "TCPIP":
             return [self.address.lower()]
-        host = name.host_address.lower()
+        host, _, port = name.host_address.lower().partition(",")  # VXI-11 may name its port, as host,port
         with suppress(OSError, UnicodeError):
             host = socket.gethostbyname(host)
         door = (name.port if name.resource_class == "SOCKET" else name.lan_device_name).lower()
-        return [host if door in _MAIN_DOORS else f"{host}:{door}"]
+        return [":".join(part for part in (host, port, door) if part and part not in _MAIN_DOORS)]
 
     def software(self) -> str:
         return f"PyVISA {version('pyvisa')} with PyVISA-py {version('pyvisa-py')}"

@@ -37,6 +37,7 @@ class Scpi:
         self._config, self._commands = config, commands
         self.name = f"{config.driver} at {config.resource}"
         self._resource: Any = None
+        self._vxi11_socket: socket.socket | None = None
         self._in_step = False
         """False while a reply to an abandoned query may be on its way."""
         self._unchecked: list[str] = []
@@ -52,6 +53,13 @@ class Scpi:
         if resource is not None:
             with suppress(Exception):
                 resource.close()
+
+    def _drop(self) -> None:
+        """Close after a failure. VXI-11 would first wait 5 s for the instrument to agree, with the LED still on."""
+        if self._vxi11_socket is not None:
+            with suppress(OSError):
+                self._vxi11_socket.shutdown(socket.SHUT_RDWR)
+        self.close()
 
     def send(self, script: Sequence[str], **values: float | str) -> None:
         """Without waiting. The next `check` reports any error."""
@@ -114,7 +122,7 @@ class Scpi:
                 return bytes(self._resource.read_binary_values("B", container=bytes, expect_termination=True))
             except BaseException:
                 # What is left of a block cannot be told from replies.
-                self.close()
+                self._drop()
                 raise
 
         data = self._query(last, read, points * kind.itemsize / _SLOWEST_BYTES_PER_S)
@@ -202,7 +210,7 @@ class Scpi:
             thread.join(allowed_s)
         finally:
             if not done:
-                self.close()
+                self._drop()
         if not done:
             raise TimeoutError("the upload did not finish")
 
@@ -241,7 +249,7 @@ class Scpi:
                     pass
                 self._resource.write("*CLS")
             except BaseException:
-                self.close()
+                self._drop()
                 raise
 
     def _read_line(self) -> str:
@@ -255,7 +263,7 @@ class Scpi:
                 self._connect()
             yield
         except Exception as error:
-            self.close()
+            self._drop()
             cause = "no reply came in time" if "VI_ERROR_TMO" in str(error) else " ".join(str(error).split())
             raise NoAnswer(
                 f"{self.name} did not answer {command!r}: {cause.rstrip('.')}. Check its power, its cable and its "
@@ -274,9 +282,10 @@ class Scpi:
             write_termination="\n",
             encoding="latin-1",
         )
-        if address.endswith("SOCKET"):
+        link = manager.visalib.sessions[self._resource.session].interface if address.startswith("TCPIP") else None
+        self._vxi11_socket = getattr(link, "sock", None)
+        if isinstance(link, socket.socket):
             # Without this a query after a write waits 40 ms. PyVISA-py 0.8 refuses VI_ATTR_TCPIP_NODELAY.
-            link = manager.visalib.sessions[self._resource.session].interface
             link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         elif not self._in_step:
             with suppress(pyvisa.VisaIOError, NotImplementedError):

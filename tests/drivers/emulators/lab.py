@@ -32,11 +32,14 @@ class Lab:
         self.settings = dict(QUICK)
         """The overrides that point a bench at the instruments added so far."""
         self.instruments, self.generators = [], []
+        self.vxi11 = False
+        """Whether the instruments added from now on speak VXI-11, and not plain text on a socket."""
         self.channel = load_bench("sim-vlc").channel
         self._rng = np.random.default_rng(5)
 
     def _add(self, table, driver, kinds):
         instrument = kinds[driver]()
+        instrument.vxi11 = self.vxi11
         self.instruments.append(instrument)
         keys = {"driver": driver, "resource": instrument.resource} | {"channel": instrument.channel}
         self.settings |= {f"{table}.{key}": value for key, value in keys.items()}
@@ -86,7 +89,7 @@ class Lab:
 
     def close(self):
         for instrument in self.instruments:
-            lock_path(":".join(instrument.resource.split("::")[1:3])).unlink(missing_ok=True)
+            lock_path(f"127.0.0.1:{instrument.port}").unlink(missing_ok=True)
             instrument.unplug()
 
 

@@ -7,6 +7,8 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
+from tests.drivers.emulators import vxi11
+
 
 class Refused(Exception):
     """Goes to the error queue."""
@@ -44,6 +46,14 @@ def block(data):
     return f"#9{len(data):09d}".encode() + data
 
 
+def _block_in(message):
+    """Where the header of a block starts, and where its data start and end."""
+    if not (start := re.match(rb"[ -~]*?#(\d)", message)):
+        return None
+    first = start.end() + int(start[1])
+    return start.end() - 2, first, first + int(message[start.end() : first])
+
+
 def _pattern(header):
     """`SOURce#:CURRent[:LEVel]` takes either form of each word, and leaves out what is in brackets."""
     words = re.sub(r"([A-Z]+)([a-z]+)", lambda word: f"{word[1]}(?:{word[2]})?", header)
@@ -57,6 +67,7 @@ class Instrument:
     channel = 1
     """The one that is wired up. Commands to another are refused."""
     on, level = False, 0.0
+    vxi11 = False
 
     def __init__(self):
         self.log, self.refused, self.errors = [], [], []
@@ -72,8 +83,12 @@ class Instrument:
         self.add("*CLS", lambda _: self.errors.clear())
         self.add("SYSTem:ERRor", get=lambda: self.errors.pop(0) if self.errors else '+0,"No error"')
         self._listener = socket.create_server(("127.0.0.1", 0))
-        self.resource = f"TCPIP::127.0.0.1::{self._listener.getsockname()[1]}::SOCKET"
+        self.port = self._listener.getsockname()[1]
         threading.Thread(target=self._accept, daemon=True).start()
+
+    @property
+    def resource(self):
+        return f"TCPIP::127.0.0.1,{self.port}::INSTR" if self.vxi11 else f"TCPIP::127.0.0.1::{self.port}::SOCKET"
 
     def add(self, header, put=None, get=None):
         self._headers.append((_pattern(header), put, get))
@@ -116,20 +131,26 @@ class Instrument:
     def _serve(self, connection):
         with suppress(OSError), connection, connection.makefile("rb") as stream:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if self.vxi11:
+                vxi11.serve(connection, stream, self._answer)
             while line := stream.readline():
-                data = None
-                if start := re.match(rb"[ -~]*?#(\d)", line):
-                    first = start.end() + int(start[1])
-                    end = first + int(line[start.end() : first])
-                    line += stream.read(max(0, end + 1 - len(line)))
-                    line, data = line[: start.end() - 2], line[first:end]
-                command = line.decode().strip()
-                if self.before:
-                    self.before(command)
-                reply = self._obey(command, data)
-                if reply is not None and not self.silent:
-                    time.sleep(self.delays.pop(command, 0))
-                    connection.sendall((reply if isinstance(reply, bytes) else reply.encode()) + b"\n")
+                if places := _block_in(line):
+                    line += stream.read(max(0, places[2] + 1 - len(line)))
+                if reply := self._answer(line):
+                    connection.sendall(reply)
+
+    def _answer(self, message):
+        data = None
+        if places := _block_in(message):
+            message, data = message[: places[0]], message[places[1] : places[2]]
+        command = message.decode().strip()
+        if self.before:
+            self.before(command)
+        reply = self._obey(command, data)
+        if reply is None or self.silent:
+            return None
+        time.sleep(self.delays.pop(command, 0))
+        return (reply if isinstance(reply, bytes) else reply.encode()) + b"\n"
 
     def _obey(self, command, data):
         header, _, text = command.partition(" ")
