@@ -36,7 +36,7 @@ def reproduce(
         raise InputError("--set changes the bench that --bench names. Give that too.")
     executor = Executor((1 if scheduler else 2) if jobs is None else jobs, scheduler)
     chosen = None if bench is None else chosen_bench(bench, settings)
-    with progress_bar("trained") as progress:
+    with progress_bar("done") as progress:
         found = papers.reproduce(
             paper,
             out,
@@ -59,7 +59,7 @@ def _print_findings(found: "Reproduction") -> None:
     reasons = list(dict.fromkeys(row.reason for row in found.table if row.reason))
     marks = {reason: f"({number})" for number, reason in enumerate(reasons, 1)}
     rows = [[row.figure, row.quantity, row.paper, row.ours, row.best, marks.get(row.reason, "")] for row in found.table]
-    print_table(rows, ["Figure", "Quantity", "Paper", "Ours", "Our best", "Why"])
+    print_table(rows, ["Figure", "Quantity", "Paper", "Ours, by its method", "By hwloop's", "Why"])
     for reason, mark in marks.items():
         typer.echo(textwrap.fill(f"{mark} {reason}", 110, subsequent_indent="    "))
     if found.quick:

@@ -52,7 +52,9 @@ def test_iq_imbalance_sets_each_quoted_figure_beside_ours(cli, tmp_path, monkeyp
     monkeypatch.setitem(iq_imbalance._QUOTED_WORDS, True, 30)
     monkeypatch.setitem(iq_imbalance._CURVE_BITS, True, 20_000)
     (tmp_path / "sim-thz.toml").write_text("A copy that was edited must not be used.")
-    table = cli("reproduce iq-imbalance --quick --jobs 1 --out paper --json")["table"]
+    found = cli("reproduce iq-imbalance --quick --jobs 1 --out paper --json")
+    table = found["table"]
+    assert "no independent check" in found["setting"]
     assert (table[0]["paper"], table[0]["reason"]) == ("0.2067", "")
     assert table[0]["value"] == pytest.approx(0.2067, rel=0.15)
     assert "quick run" in table[1]["reason"]

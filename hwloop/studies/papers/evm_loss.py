@@ -2,16 +2,17 @@
 
 import logging
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from hwloop.arrays import power
 from hwloop.bench.config import Bench
-from hwloop.bench.loading import BenchLike, load_bench, shipped_path
+from hwloop.bench.loading import BenchLike, load_bench
+from hwloop.bench.shipped import shipped_path
 from hwloop.capture.loop import run_capture
 from hwloop.capture.scoring import Score
 from hwloop.capture.splits import FrameSet
@@ -20,6 +21,7 @@ from hwloop.executor import Executor
 from hwloop.learn.alignment import Alignment
 from hwloop.learn.receiver import Training, train_receiver
 from hwloop.report.papers import constellations_figure, subcarriers_figure
+from hwloop.report.style import Plot
 from hwloop.results import Progress
 from hwloop.studies.evaluation import evaluate
 from hwloop.studies.papers.run import Finding, Reproduction, Run, quietly, show_ber
@@ -55,46 +57,52 @@ class _Lesson:
 
 def repeat(run: Run, given: BenchLike | None, executor: Executor, progress: Progress | None) -> Reproduction:
     bench = _with_papers_waveform(load_bench(given or shipped_path("sim-vlc")), run)
-    capture, straight = run.out / "capture.h5", run.out / "unturned.h5"
+    capture, unturned = run.out / "capture.h5", run.out / "unturned.h5"
 
     def lesson(path: Path, point: int, receiver: str, mark: str, frames: int | None = None) -> _Lesson:
         return _Lesson(path, point, receiver, run.model("-".join([*_LEARNED[receiver], mark])), frames)
 
-    lessons = [lesson(capture, at, name, f"alpha{alpha:g}") for at, alpha in enumerate(_FIGURES) for name in _LEARNED]
+    by_alpha = {
+        alpha: [lesson(capture, point, name, f"alpha{alpha:g}") for name in _LEARNED]
+        for point, alpha in enumerate(_FIGURES)
+    }
     few = lesson(capture, 0, EVM, "512-symbols", _PAPER_FRAMES)
-    controls = [] if given else [lesson(straight, 0, name, "unturned") for name in (SPLIT, EVM)]
-    everything = [*lessons, *controls, few]
-    paths = [path for each in everything for path in (each.capture, each.model)]
+    # The paper does not say how far its link turned the phase. `sim-vlc` hardly does, so both cases are run.
+    controls = [] if given else [lesson(unturned, 0, name, "unturned") for name in (SPLIT, EVM)]
+    lessons = [*chain(*by_alpha.values()), *controls, few]
+    paths = [path for each in lessons for path in (each.capture, each.model)]
     run.require_room(["fig4", *(f"fig{number}" for number in _FIGURES.values())], paths)
 
-    # The paper does not say how far its link turned the phase. `sim-vlc` hardly does, so both cases are run.
-    turned = bench if given else load_bench(bench, {"channel.phase_deg": _TURN_DEG})
+    turned = load_bench(bench, {"channel.phase_deg": _TURN_DEG}) if controls else bench
     summary = run_capture(turned, capture, sweep={"waveform.alpha": list(_FIGURES)}, resume=run.resume, force=run.force)
     summary.require_success()
     if controls:
-        run_capture(bench, straight, resume=run.resume, force=run.force)
-    log.info(f"Training {len(everything)} receivers.")
-    trainings = executor.map(partial(_train, run), everything, progress)
+        run_capture(bench, unturned, resume=run.resume, force=run.force)
+    log.info(f"Training {len(lessons)} receivers.")
+    trainings = executor.map(partial(_train, run), lessons, progress)
 
-    scores = {alpha: _score([each for each in lessons if each.point == at]) for at, alpha in enumerate(_FIGURES)}
-    table = [
-        row for at, alpha in enumerate(_FIGURES) for row in _findings(alpha, scores[alpha], _turn_deg(capture, at))
-    ]
-    if controls:
-        table.append(_gain("5", f"alpha 1, turned {_turn_deg(straight, 0):.0f} degrees", _score(controls), 1.0))
+    scores = {alpha: _score(taught) for alpha, taught in by_alpha.items()}
+    table = [_gain(1.0, _score(controls), controls[0], run.quick)] if controls else []
+    for alpha, found in scores.items():
+        table.append(_gain(alpha, found, by_alpha[alpha][0], run.quick))
+        table += [_loss_gain(alpha, found), _error_rates(alpha, found)]
     table.append(_with_papers_data(trainings[-1], _score([few])[EVM]))
 
-    simulated, snr_db = summary.simulated, summary.points[0].snr_db
+    added = f", with {_TURN_DEG:g} degrees added to its phase in all but the first row" if controls else ""
+    setting = (
+        f"{bench.origin} at Es/N0 {summary.points[0].snr_db:.0f} dB{added}. Each network trains once, on "
+        f"{trainings[0].symbols:,} symbols, and is scored on {scores[1.0][EVM].frames_scored} frames that it never "
+        f"saw; {sum(point.frames_lost or 0 for point in summary.points)} frames were lost."
+    )
+    return run.finish(_figures(scores, summary.simulated), table, setting, summary.simulated)
+
+
+def _figures(scores: dict[float, dict[str, Score]], simulated: bool) -> dict[str, Plot]:
     shown = {alpha: {name: found[name] for name in _PLOTTED} for alpha, found in scores.items()}
     figures = {"fig4": constellations_figure(shown, simulated=simulated)}
     for alpha, number in _FIGURES.items():
         figures[f"fig{number}"] = subcarriers_figure(alpha, scores[alpha], _PLOTTED, simulated=simulated)
-    setting = (
-        f"{bench.origin} at Es/N0 {snr_db:.0f} dB, with its phase turned {_turn_deg(capture, 0):.0f} degrees. Each "
-        f"network trains on {trainings[0].symbols:,} symbols, and is scored on {scores[1.0][EVM].frames_scored} frames "
-        f"that it never saw; {sum(point.frames_lost or 0 for point in summary.points)} frames were lost."
-    )
-    return run.finish(figures, table, setting, simulated)
+    return figures
 
 
 def _with_papers_waveform(bench: Bench, run: Run) -> Bench:
@@ -144,41 +152,42 @@ def _evm(score: Score) -> float:
     return math.nan if score.evm_db is None else score.evm_db
 
 
-def _findings(alpha: float, scores: dict[str, Score], turn_deg: float) -> Iterator[Finding]:
-    figure, case = _FIGURES[alpha], f"alpha {alpha:g}"
-    yield _gain(figure, f"{case}, turned {turn_deg:.0f} degrees", scores, alpha)
+def _gain(alpha: float, scores: dict[str, Score], lesson: _Lesson, quick: bool) -> Finding:
+    """The paper's headline."""
+    gain_db, (low, high) = _evm(scores[SPLIT]) - _evm(scores[EVM]), _CLAIMED_DB
+    reason = ""
+    if gain_db > high:
+        reason = "The gain is what a turn of phase costs a network that sees only I or Q. The paper states no turn."
+    elif quick and alpha == 1:
+        reason = "A quick run stops the large network far short of its best, so any agreement is chance."
+    elif gain_db < low and alpha < 1:
+        reason = "Interference between subcarriers, which neither network undoes, is most of the error in both."
+    elif gain_db < low:
+        reason = "A small turn of phase costs the split networks little."
+    quantity = f"alpha {alpha:g}, turned {_turn_deg(lesson.capture, lesson.point):.0f} degrees: gain over split"
+    linear = f"{_evm(scores[SPLIT]) - _evm(scores[LINEAR]):z.1f} dB linear"
+    return Finding(_FIGURES[alpha], quantity, f"{low:g} to {high:g} dB", f"{gain_db:z.1f} dB", linear, reason, gain_db)
 
-    from_loss = _evm(scores[MSE]) - _evm(scores[EVM])
+
+def _loss_gain(alpha: float, scores: dict[str, Score]) -> Finding:
+    gain_db, quantity = _evm(scores[MSE]) - _evm(scores[EVM]), f"alpha {alpha:g}: gain of EVM loss over MSE"
     same = (
         "For QPSK a symbol's EVM is the square root of twice its MSE, so both losses want nearly the same weights. "
         "What differs is how fast training gets there."
     )
-    reason = same if from_loss < _NOTABLE_DB else ""
-    yield Finding(figure, f"{case}: gain of EVM loss over MSE", "notable", f"{from_loss:.1f} dB", "", reason, from_loss)
+    reason = same if gain_db < _NOTABLE_DB else ""
+    return Finding(_FIGURES[alpha], quantity, "notable", f"{gain_db:z.1f} dB", "", reason, gain_db)
 
+
+def _error_rates(alpha: float, scores: dict[str, Score]) -> Finding:
     rates = {name: show_ber(score.ber, score.ber_ci) for name, score in scores.items()}
-    best = f"{rates[HYBRID]} hybrid, {rates[TREE]} tree"
-    yield Finding(figure, f"{case}: BER with EVM loss", "not given", rates[EVM], best, "", scores[EVM].ber)
-
-
-def _gain(figure: str, case: str, scores: dict[str, Score], alpha: float) -> Finding:
-    """The paper's headline."""
-    gain_db, (low, high) = _evm(scores[SPLIT]) - _evm(scores[EVM]), _CLAIMED_DB
-    reason = ""
-    if gain_db < low and alpha < 1:
-        reason = "Interference between subcarriers, which neither network undoes, is most of the error in both."
-    elif not low <= gain_db <= high:
-        reason = (
-            "The gain is what a turn of phase costs a network that sees only I or Q, and the paper does not state "
-            "its turn. With next to none, a short run favours the two smaller networks, which learn faster."
-        )
-    best = f"{_evm(scores[SPLIT]) - _evm(scores[LINEAR]):.1f} dB linear"
-    quantity = f"{case}: gain over split"
-    return Finding(figure, quantity, f"{low:g} to {high:g} dB", f"{gain_db:.1f} dB", best, reason, gain_db)
+    quantity = f"alpha {alpha:g}: BER with EVM loss"
+    others = f"{rates[HYBRID]} hybrid, {rates[TREE]} tree, {rates[LINEAR]} linear"
+    return Finding(_FIGURES[alpha], quantity, "not given", rates[EVM], others, "", scores[EVM].ber)
 
 
 def _with_papers_data(training: Training, held_out: Score) -> Finding:
-    seen_db = 20 * math.log10(training.history["train_loss"][-1] or math.nan)
+    seen_db = 20 * math.log10(training.history["train_loss"][training.best_epoch - 1] or math.nan)
     ours = f"{_evm(held_out):.1f} dB ({seen_db:.1f} dB in training)"
     reason = "The paper's 512 symbols are too few for 328,832 weights, so the network learns them by heart."
     quantity = f"alpha 1: EVM after training on {training.symbols} symbols"

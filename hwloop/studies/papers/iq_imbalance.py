@@ -12,7 +12,8 @@ from functools import partial
 from typing import NamedTuple
 
 from hwloop.bench.config import Bench
-from hwloop.bench.loading import BenchLike, load_bench, shipped_path
+from hwloop.bench.loading import BenchLike, load_bench
+from hwloop.bench.shipped import shipped_path
 from hwloop.errors import InputError
 from hwloop.executor import Executor
 from hwloop.report.papers import Panel, coded_panels_figure
@@ -46,6 +47,7 @@ QUOTED: dict[Case, dict[str, dict[float, float]]] = {
 
 _FIGURES = {"3": (Case(6, 20), Case(6, 15)), "4": (Case(2, 15), Case(4, 15), Case(6, 15))}
 _SCHEMES = {AS_PAPER: (RL, CONVENTIONAL, BEST, BASELINE), FAIR: (BEST, BASELINE, COMPENSATED)}
+_CLASSICAL = {BASELINE: "qam", COMPENSATED: "qam-compensated"}
 _TRAINING = {CONVENTIONAL: ("conventional", "paper"), RL: ("rl", "paper"), BEST: ("conventional", "default")}
 _QUICK_STEPS = {CONVENTIONAL: {2: 250, 4: 700, 6: 1400}, RL: {2: 150, 4: 450, 6: 900}, BEST: {2: 50, 4: 100, 6: 150}}
 _EBN0_DB = {2: (-2.0, 1.0, 4.0), 4: (0.0, 3.0, 8.0), 6: (2.0, 5.0, 11.0)}
@@ -101,8 +103,10 @@ def repeat(run: Run, given: BenchLike | None, executor: Executor, progress: Prog
         for number, cases in _FIGURES.items()
     }
     setting = (
-        "sim-thz with NR LDPC (1500, 750) and ideal sync. The paper's reading has amplitude mismatch only, no bit "
-        "interleaver, and does not count the power that the mismatch adds. A threshold is the Eb/N0 at BER 1e-3."
+        "sim-thz with NR LDPC (1500, 750) and ideal sync; each mapper trains once. The paper's reading has amplitude "
+        "mismatch only and no bit interleaver, does not count the power that the mismatch adds, and decodes QAM by "
+        "sum-product. It was chosen because it fits the paper's QAM figures, so their agreement is no independent "
+        "check. A threshold is the Eb/N0 at BER 1e-3."
     )
     table = [*_quoted_rates(curves, run.quick), *_claims(curves), *_at_equal_power(curves)]
     return run.finish(figures, table, setting, simulated=True)
@@ -112,18 +116,10 @@ def _measure(run: Run, task: _Task) -> list[CodedPoint]:
     """Train if the scheme learns, then follow its curve down until the errors run out."""
     (bits, irr_db), as_paper = task.case, task.reading == AS_PAPER
     level, own_db, last = _EBN0_DB[bits]
-    fair = {f"channel.{end}_irr_db": irr_db for end in ("tx", "rx")}
+    fair = {"channel.tx_irr_db": irr_db, "channel.rx_irr_db": irr_db, "run.seed": run.seed}
     bench = papers_bench(irr_db, run.seed) if as_paper else load_bench(shipped_path("sim-thz"), fair)
-    bench = load_bench(bench, {"channel.ebn0_db": own_db, "run.seed": run.seed})
-    scheme = {BASELINE: "qam", COMPENSATED: "qam-compensated"}.get(task.scheme) or str(run.model(task.model_name))
-    if task.scheme in _TRAINING:
-        from hwloop.learn.mapper import train_mapper
-
-        (method, preset), steps = _TRAINING[task.scheme], _QUICK_STEPS[task.scheme][bits] if run.quick else None
-        with quietly():
-            train_mapper(
-                bench, scheme, bits=bits, method=method, preset=preset, steps=steps, resume=run.resume, force=run.force
-            )
+    bench = load_bench(bench, {"channel.ebn0_db": own_db})
+    scheme = _CLASSICAL.get(task.scheme) or _train(run, task, bench)
 
     # The fast decoder forgives the overconfident LLRs of the paper's baseline, which a plain one would not.
     decoder = "exact" if as_paper and task.scheme == BASELINE else "fast"
@@ -137,8 +133,25 @@ def _measure(run: Run, task: _Task) -> list[CodedPoint]:
             points.append(point := measure(level, max_bits=_CURVE_BITS[run.quick]).results[0])
         if point.ber < 2e-5:
             break
-        level += 1.0 if point.ber > (0.2 if bits == 2 else 0.13) else 0.5 if run.quick or point.ber > 0.06 else 0.25
+        level += _step_db(point.ber, bits, run.quick)
     return sorted(points, key=lambda point: point.ebn0_db)
+
+
+@quietly()
+def _train(run: Run, task: _Task, bench: Bench) -> str:
+    from hwloop.learn.mapper import train_mapper
+
+    (method, preset), bits, path = _TRAINING[task.scheme], task.case.bits, run.model(task.model_name)
+    steps = _QUICK_STEPS[task.scheme][bits] if run.quick else None
+    train_mapper(bench, path, bits=bits, method=method, preset=preset, steps=steps, resume=run.resume, force=run.force)
+    return str(path)
+
+
+def _step_db(ber: float, bits: int, quick: bool) -> float:
+    """Coarse above the waterfall, and fine on it."""
+    if ber > (0.2 if bits == 2 else 0.13):
+        return 1.0
+    return 0.5 if quick or ber > 0.06 else 0.25
 
 
 def _until_no_errors(curve: list[CodedPoint]) -> list[CodedPoint]:
@@ -170,6 +183,11 @@ def _why(case: Case, scheme: str, worse: bool, quick: bool) -> str:
         return "The paper's 0.18 is below its own 0.2067 for a milder imbalance, so no reading gives both."
     if scheme == BASELINE:
         return "The paper names no decoder or LLR scaling, which move a mismatched receiver's curve by tenths of a dB."
+    if case == Case(6, 15) and not worse:
+        return (
+            "Under this reading a worse IRR brings more uncounted power. The paper too says that a worse IRR lowers "
+            "its learned BER, yet its 0.14 is far above its figures for IRR 20 dB."
+        )
     if worse and quick:
         return "A quick run stops the paper's networks, which start at random, long before they settle."
     return (
@@ -183,21 +201,29 @@ def _threshold(curves: Curves, reading: str, case: Case, scheme: str) -> float:
 
 
 def _in_db(value: float) -> str:
-    return f"{value:.2f} dB" if math.isfinite(value) else "not reached"
+    return f"{value:z.2f} dB" if math.isfinite(value) else "not reached"
 
 
 def _claims(curves: Curves) -> Iterator[Finding]:
     """What the paper says without a number."""
-    at = partial(_threshold, curves, AS_PAPER)
-    lead, best = (at(Case(2, 15), BASELINE) - at(Case(2, 15), name) for name in (CONVENTIONAL, BEST))
-    reason = "A learned mapper can move its power to the stronger branch, which this reading does not charge for."
-    quantity = f"{Case(2, 15)}: threshold gain of conventional over QAM"
-    yield Finding("4", quantity, "below 0", _in_db(lead), _in_db(best), reason if lead > 0 else "", lead)
+    at, qpsk, mild, severe = partial(_threshold, curves, AS_PAPER), Case(2, 15), Case(6, 20), Case(6, 15)
 
-    lead = at(Case(6, 20), CONVENTIONAL) - at(Case(6, 20), RL)
+    gain, best = (at(qpsk, BASELINE) - at(qpsk, name) for name in (CONVENTIONAL, BEST))
+    reason = "A learned mapper can move its power to the stronger branch, which this reading does not charge for."
+    quantity = f"{qpsk}: threshold gain of conventional over QAM"
+    yield Finding("4", quantity, "below 0", _in_db(gain), _in_db(best), reason if gain > 0 else "", gain)
+
+    gain = at(mild, CONVENTIONAL) - at(mild, RL)
     reason = "RL estimates, with noise, the gradient that conventional training has exactly, so it has no edge."
-    quantity = f"{Case(6, 20)}: threshold gain of RL over conventional"
-    yield Finding("3", quantity, "above 0", _in_db(lead), "", "" if lead > 0 else reason, lead)
+    quantity = f"{mild}: threshold gain of RL over conventional"
+    yield Finding("3", quantity, "above 0", _in_db(gain), "", "" if gain > 0 else reason, gain)
+
+    gain, best = (at(mild, name) - at(severe, name) for name in (CONVENTIONAL, BEST))
+    fair = _threshold(curves, FAIR, mild, BEST) - _threshold(curves, FAIR, severe, BEST)
+    reason = "The paper credits this to diversity. Here it is the uncounted power, which is 0.9 dB more at IRR 15 dB."
+    quantity = "m = 6: learned threshold's gain from IRR 20 to 15 dB"
+    both = f"{_in_db(best)}; equal power {_in_db(fair)}"
+    yield Finding("3", quantity, "above 0", _in_db(gain), both, reason, gain)
 
 
 def _at_equal_power(curves: Curves) -> Iterator[Finding]:

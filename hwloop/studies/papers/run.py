@@ -24,7 +24,7 @@ class Finding(Result):
     ours: str
     best: str = ""
     reason: str = ""
-    """Why ours differs from the paper's. Empty if it does not."""
+    """Why ours differs from the paper's, or agrees for another cause. Otherwise empty."""
     value: float | None = None
     """`ours` as a number."""
 
