@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from hwloop.bench.config import ROLES, Bench
+from hwloop.bench.config import Bench
 from hwloop.bench.keys import flatten
 from hwloop.bench.problems import show
 
@@ -12,8 +12,7 @@ _MOST_SHOWN = 5
 
 def lasting_settings(bench: Bench, table: Mapping[str, Any]) -> dict[str, Any]:
     """`table` by dotted key, without what may change between runs: notes, and the addresses of `bench`'s devices."""
-    devices = {role: config for role in ROLES if (config := getattr(bench, role)) is not None}
-    addresses = {f"{role}.{key}" for role, config in devices.items() for key in config.address_keys}
+    addresses = {f"{role}.{key}" for role, config in bench.devices.items() for key in config.address_keys}
     return {
         key: value for key, value in flatten(table).items() if key not in addresses and not key.startswith("notes.")
     }

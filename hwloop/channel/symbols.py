@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from array_api_compat import array_namespace
@@ -34,6 +35,13 @@ def require_orthogonal(waveform: Waveform) -> None:
             f"waveform.alpha = {waveform.alpha:g}: this takes one symbol at a time, so it needs single carrier or "
             "OFDM. Set waveform.alpha = 1. For SEFDM, use `train receiver --model hybrid` and `evaluate`."
         )
+
+
+class _Sounding(NamedTuple):
+    points: Array
+    sent: Array
+    clean: Array
+    """What arrives, without noise."""
 
 
 class SymbolLink:
@@ -88,20 +96,20 @@ class SymbolLink:
     @cached_property
     def gains(self) -> Array:
         """Each carrier's gain on the wanted signal, complex64 `(carriers,)`."""
-        points, _, _, outputs = self._probe
+        points, outputs = self._sounding.points, self._sounded_outputs
         gains: Array = (outputs * points.conj()).mean(axis=(0, 1), dtype=np.complex128).astype(np.complex64)
         return gains
 
     @cached_property
     def distortion(self) -> Array:
         """The power on each carrier of all but the wanted signal and the noise: image, echoes and nonlinearity."""
-        points, _, _, outputs = self._probe
+        points, outputs = self._sounding.points, self._sounded_outputs
         distortion: Array = power(outputs - self.gains * points).mean(axis=(0, 1), dtype=np.float64)
         return distortion
 
     def noise_variance(self, esn0_db: float | None = None) -> float:
         """Of an output."""
-        _, sent, clean, _ = self._probe
+        _, sent, clean = self._sounding
         variance = float(np.mean(self._link.noise_variance(sent, clean, esn0_db)))
         mixer = sum(abs(gain) ** 2 for gain in self._link.channel.rx_gains or (1,))
         return variance * mixer * (2 if self._waveform.is_real else 1) / self._waveform.oversampling
@@ -122,18 +130,19 @@ class SymbolLink:
         return float(decibels(power(self.gains).mean()) - decibels(unwanted))
 
     @cached_property
-    def _sounding(self) -> tuple[Array, Array, Array]:
-        """16-QAM in all four quarter turns, which is uncorrelated with its image: points, samples, what arrives."""
+    def _sounding(self) -> _Sounding:
+        """16-QAM in all four quarter turns, which is uncorrelated with its image."""
         carriers = self._waveform.carriers
         points = np.random.default_rng(0).choice(qam(4), (max(128, 8192 // carriers), carriers))
         points = points / power(points).mean(axis=0) ** 0.5 * np.array([1, 1j, -1, -1j], np.complex64)[:, None, None]
         sent = self._modulate(points)
-        return points, sent, self._link.propagate(sent)
+        return _Sounding(points, sent, self._link.propagate(sent))
 
     @cached_property
-    def _probe(self) -> tuple[Array, Array, Array, Array]:
-        points, sent, clean = self._sounding
-        return points, sent, clean, self._demodulate(self._link.detect(clean), points.shape[1])
+    def _sounded_outputs(self) -> Array:
+        points, _, clean = self._sounding
+        outputs: Array = self._demodulate(self._link.detect(clean), points.shape[1])
+        return outputs
 
     @cached_property
     def _delay(self) -> float:

@@ -122,9 +122,9 @@ class Demapper(nn.Module):
         return torch.cat([seen.rails, sdnr[:, None], seen.context[:, :-1], 2 * misses], 1)
 
     def _bit_llrs(self, metrics: Tensor) -> Tensor:
-        """From log-likelihoods `(2^m, symbols)`, in place. They are to base 2, which is several times as fast."""
+        """From log-likelihoods `(2^m, symbols)`, in place. They are to base 2, which is faster."""
         least = -MOST_LLR / _NATS_PER_BIT
-        metrics = nn.functional.threshold_(metrics.sub_(metrics.detach().amax(0)), least, least)
+        metrics = torch.threshold_(metrics.sub_(metrics.detach().amax(0)), least, least)
         sums: Tensor = (self.members @ metrics.exp2()).log()
         return (sums[: self.bits] - sums[self.bits :]).T
 

@@ -1,11 +1,14 @@
 """Adam and SGD through torch's own functions. Its classes import torch's compiler, which takes most of a second."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.optim.adam import adam
 from torch.optim.sgd import sgd
+
+_PLAIN = {"weight_decay": 0.0, "maximize": False}
 
 
 class Adam:
@@ -17,11 +20,10 @@ class Adam:
     @torch.no_grad()
     def step(self, share: float) -> None:
         """At that `share` of the rate."""
-        rule = {"beta1": 0.9, "beta2": 0.999, "lr": self._rate * share, "eps": self._eps, "weight_decay": 0.0}
+        rule: dict[str, Any] = {"lr": self._rate * share, "eps": self._eps, "beta1": 0.9, "beta2": 0.999, **_PLAIN}
         for values, (mean, square, steps) in zip(self._parameters, self._moments, strict=True):
             if values.grad is not None:
-                tensors = [values], [values.grad], [mean], [square], [], [steps]
-                adam(*tensors, fused=True, amsgrad=False, maximize=False, **rule)  # type: ignore[arg-type]
+                adam([values], [values.grad], [mean], [square], [], [steps], fused=True, amsgrad=False, **rule)
 
 
 class Sgd:
@@ -33,6 +35,6 @@ class Sgd:
 
     @torch.no_grad()
     def step(self, share: float) -> None:
-        tensors = self._parameters, [each.grad for each in self._parameters], self.state
-        rule = {"lr": self._rate * share, "momentum": 0.9, "dampening": 0.0, "weight_decay": 0.0}
-        sgd(*tensors, nesterov=False, maximize=False, **rule)  # type: ignore[arg-type]
+        slopes: list[Any] = [each.grad for each in self._parameters]
+        rule: dict[str, Any] = {"lr": self._rate * share, "momentum": 0.9, "dampening": 0.0, **_PLAIN}
+        sgd(self._parameters, slopes, [*self.state], nesterov=False, **rule)

@@ -107,8 +107,7 @@ def regress(samples: Samples, target: Array, candidates: list[tuple[Array, Array
     def products(indices: Array) -> Array:
         """In double precision, since errors come out of them as small differences. The target is last."""
         parts, kind = np.array_split(indices, -(-len(indices) // 2048)), np.result_type(target, float)
-        total: Array = sum(gram(np.array([signal.take(part) for signal in shifted], kind)) for part in parts)
-        return total
+        return np.asarray(sum(gram(np.array([signal.take(part) for signal in shifted], kind)) for part in parts))
 
     train, validation = products(samples.train), products(samples.validation)
     order, nested = _greedy_fits(train, len(samples.train))

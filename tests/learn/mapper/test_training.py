@@ -10,6 +10,7 @@ from hwloop.learn import load_mapper, train_mapper
 from hwloop.learn.mapper.demapper import Demapper, as_rails
 from hwloop.learn.mapper.gradients import Backpropagation, GaussianPolicy
 from hwloop.learn.mapper.trips import Courier, Usage
+from hwloop.modelfile import ModelFile, write_model
 from hwloop.phy.constellation import qam
 from hwloop.studies.ber import ber_curves
 from hwloop_drivers.sim.radio import SimRadio
@@ -204,6 +205,12 @@ def test_bad_input_is_refused(cli, arguments, named):
     Path("kept").write_text("notes")
     assert named in cli(f"train mapper {arguments}", status=2).stderr
     assert {path.name: path.read_text() for path in Path().iterdir()} == {"kept": "notes"}
+
+
+def test_resume_leaves_another_kind_of_model_alone(tmp_path):
+    write_model(ModelFile("hybrid", {}), tmp_path / "m")
+    with pytest.raises(InputError, match="not from `hwloop train mapper`"):
+        train_mapper("sim-thz", tmp_path / "m", resume=True)
 
 
 def test_conventional_training_refuses_hardware(hardware, cli):
