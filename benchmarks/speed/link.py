@@ -108,8 +108,10 @@ def receive(session):
 def capture(session):
     peer, names = session.peer("hermespy"), ("sim-awgn", "sim-vlc", "sim-radio")
     links = [Link(session.folder, session.scaled(20_000_000), name) for name in names]
-    plain, *others, loop = rates(*(link.capture for link in links), partial(peer.run, "capture", session.scaled(200)))
+    loops = (partial(peer.run, "capture", session.scaled(drops), full) for drops, full in ((60, True), (200, False)))
+    plain, *others, loop, bare = rates(*(link.capture for link in links), *loops)
     session.faster("Simulated capture to HDF5, `sim-awgn`", plain, f"{peer.name}'s recording loop", loop, UNIT, 100)
+    session.faster("The same", plain, "That loop with no noise, sync or channel estimate", bare, UNIT, 100)
     for name, own in zip(names[1:], others, strict=True):
         work, measured = f"The same, `{name}`", f"{plain / own:.2f} times as long"
         session.target(work, f"{rate(own)} {UNIT}", "`sim-awgn`", measured, "within 3 times", plain <= 3 * own)
