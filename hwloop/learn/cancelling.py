@@ -41,7 +41,7 @@ def cancel(model: nn.Module, trained_rms: float, batch: FrameBatch) -> Detection
     tolerable = spacing(layout.constellation) ** 2 / 2 / _TRUSTED**2
     for turn in range(_FRAME_ROUNDS):
         if turn:
-            link.refit(np.minimum(link.known_error, _variance(link, link.residual())) < tolerable)
+            link.refit(tolerable)
         residual = link.residual()
         # Wrong decisions leave some of the distortion, and the search suffers if it expects too little noise.
         noise = np.sqrt(link.noise * _variance(link, residual))

@@ -16,6 +16,8 @@ _EXPECTED = np.array([0, 0, 0, 1, 0], np.complex64)
 """The weights of: gain, its drift, the delay's drift, the network's output, and the receiver's I/Q image."""
 _DOUBT = 0.1
 """How far a weight is expected to stray, which matters only in very short frames."""
+_OUTLIER = 3
+"""Times its frame's median error, beyond which a row counts for less."""
 
 
 def link_model(layout: Layout) -> nn.Module:
@@ -106,15 +108,18 @@ class Explanation:
         linear = self._modem.correlate(sent * gains)
         return np.asarray(self._received[rows] - linear - strength * distortion - image * mirrored(linear + distortion))
 
-    def refit(self, trusted: Array) -> None:
-        """Least squares for the weights and then the channel of the frames whose decisions are `trusted`."""
-        sent, times = self._points.take(self.labels).reshape(self.shape), self._times[:, None]
-        distortion = self._distortion.reshape(self.shape)
+    def refit(self, tolerable: float = np.inf) -> None:
+        """Least squares for the weights and then the channel, in the frames whose error variance is `tolerable`."""
+        residual = self.residual().reshape(self.shape)
+        emphasis = _row_emphasis(residual)
+        trusted = np.minimum(self.known_error, power(emphasis * residual).mean(axis=(1, 2))) < tolerable
+        sent = emphasis * self._points.take(self.labels).reshape(self.shape)
+        distortion, times = emphasis * self._distortion.reshape(self.shape), self._times[:, None]
         linear, tilted = (self._modem.correlate(sent * (self.channel * tilt)[:, None]) for tilt in (1, self._tilt))
         terms = np.stack([linear, linear * times, tilted * times, distortion, mirrored(linear + distortion)], axis=1)
-        self._weights += trusted[:, None] * self._least_squares(terms, self.residual())
+        self._weights += trusted[:, None] * self._least_squares(terms, emphasis * residual)
         if self.shape[1] >= len(self.layout.known_rows):
-            left = self.residual().reshape(self.shape)
+            left = emphasis * self.residual().reshape(self.shape)
             noise = power(left).mean(axis=(1, 2)) + 1e-9
             gains, _ = GainFit(self._modem, left + linear, sent, noise).best(self.channel)
             self.channel = np.where(trusted[:, None], gains, self.channel)
@@ -124,3 +129,12 @@ class Explanation:
         sent, received = self._points.take(self.labels).reshape(self.shape), self._received.reshape(self.shape)
         gains, _ = GainFit(self._modem, received, sent, self.noise).best(self.channel)
         return float(power(received - self._modem.correlate(sent * gains[:, None])).sum())
+
+
+def _row_emphasis(residual: Array) -> Array:
+    """Factors `(frames, symbols, 1)` that keep a row of wrong decisions from deciding its whole frame's fit."""
+    error = power(residual).mean(axis=2, keepdims=True)
+    if residual.shape[2] == 1:  # One value says too little about its row.
+        return np.ones_like(error)
+    limit = _OUTLIER * np.median(error, axis=1, keepdims=True) + np.float32(TINY)
+    return np.asarray(limit / np.maximum(error, limit))

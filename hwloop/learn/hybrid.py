@@ -37,18 +37,23 @@ class _Examples:
 
     def __init__(self, frames: FrameSet, trained_rms: float) -> None:
         self._layout = layout = frame_layout(frames.waveform)
-        parts = []
-        for batch, labels in frames.batches():
-            scale = np.sqrt(power(batch.channel).mean(axis=1, keepdims=True) + TINY)
-            channel, received = batch.channel / scale, batch.rx_symbols / scale[:, None]
-            linear = layout.modem.correlate(layout.constellation.take(labels) * channel[:, None])
-            image, left = (values.reshape(len(labels), -1) for values in (mirrored(linear), received - linear))
-            weight = np.vecdot(image, left) / (np.vecdot(image, image) + TINY)
-            parts.append((channel, known_values(batch), received - weight[:, None, None] * mirrored(received), labels))
-        self._channel, known, *payload = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
-        self._received, self._labels = (array.reshape(-1, layout.modem.carriers) for array in payload)
+        columns = zip(*(self._prepared(batch, labels) for batch, labels in frames.batches()), strict=True)
+        self._channel, known, self._received, self._labels, errors = map(np.concatenate, columns)
+        self._errors_so_far = np.cumsum(errors + TINY, dtype=np.float64)
         self._rows = link_inputs(layout, trained_rms, self._channel, known)
         self._step = max(1, _STEP_SAMPLES // layout.modem.row_samples)
+
+    def _prepared(self, batch: FrameBatch, labels: Array) -> tuple[Array, ...]:
+        """Each frame's channel and known values, then each row's outputs, labels and error from the linear model."""
+        layout, carriers = self._layout, self._layout.modem.carriers
+        scale = np.sqrt(power(batch.channel).mean(axis=1, keepdims=True) + TINY)
+        channel, received = batch.channel / scale, batch.rx_symbols / scale[:, None]
+        linear = layout.modem.correlate(layout.constellation.take(labels) * channel[:, None])
+        image, left = (values.reshape(len(labels), -1) for values in (mirrored(linear), received - linear))
+        weight = np.vecdot(image, left) / (np.vecdot(image, image) + TINY)
+        received = received - weight[:, None, None] * mirrored(received)
+        errors = power(received - linear).sum(axis=2).ravel()
+        return channel, known_values(batch), received.reshape(-1, carriers), labels.reshape(-1, carriers), errors
 
     def __len__(self) -> int:
         return len(self._labels)
@@ -58,7 +63,8 @@ class _Examples:
             symbols = self._layout.waveform.symbols
             first = rng.integers(len(self._channel)) * symbols + rng.integers(max(symbols - self._step, 0) + 1)
             return self._batch(first + np.arange(min(self._step, symbols)))
-        return self._batch(rng.integers(len(self), size=self._step))
+        # Rows are drawn in proportion to their error, since rare clipped peaks are what derails detection.
+        return self._batch(np.searchsorted(self._errors_so_far, self._errors_so_far[-1] * rng.random(self._step)))
 
     def in_order(self) -> Iterable[Batch]:
         for frame in np.arange(len(self)).reshape(len(self._channel), -1):
@@ -110,7 +116,7 @@ class HybridLesson:
         for batch, labels in self._held.batches():
             link = Explanation(self.network, self._rms, batch, labels)
             linear += link.linear_error()
-            link.refit(np.ones(len(labels), bool))
+            link.refit()
             modelled += float(power(link.residual()).sum())
         explained_db = float(decibels((linear + TINY) / (modelled + TINY)))
         if explained_db < _WORTH_DB:

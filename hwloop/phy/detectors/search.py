@@ -6,14 +6,11 @@ left. Each path holds only the interference by which it differs from the greedy 
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
 from hwloop.arrays import Array
-from hwloop.jit import kernel
+from hwloop.jit import inlined, kernel
 from hwloop.phy.detectors.greedy import FAR, Grid, encode, slice_rail
-
-inlined = numba.njit(cache=True, fastmath=True, nogil=True, error_model="numpy", forceinline=True, _nrt=False)
 
 WINDOW = 48
 """A decision is final after this many carriers, which keeps the list for the doubts that are still open."""
