@@ -20,9 +20,8 @@ Captures = Annotated[list[Path], typer.Argument(metavar="F.h5...", help="One cap
 def train_receiver(
     paths: Captures,
     model: Annotated[
-        str | None,
-        typer.Option("--model", metavar="hybrid|mlp|split-mlp|demapper", help="Else hybrid."),
-    ] = None,
+        str, typer.Option("--model", metavar="hybrid|mlp|split-mlp|demapper", help="Which network.")
+    ] = "hybrid",
     loss: Annotated[str, typer.Option("--loss", metavar="evm|mse", help="The demapper uses cross-entropy.")] = "evm",
     out: Annotated[
         Path | None, typer.Option("--out", "-o", help="The model file to write; else one beside the capture.")
@@ -52,7 +51,7 @@ def train_receiver(
     with progress_bar("models" if several else "epochs at most") as progress:
         trained = train_receivers(
             paths,
-            out or paths[0].with_name(f"{paths[0].stem}-{(model or 'hybrid').lower()}.safetensors"),
+            out or paths[0].parent / f"{paths[0].stem}-{model.lower()}.safetensors",
             seeds=seeds or [0],
             each_point=each_point,
             points=points,

@@ -56,7 +56,7 @@ def train_receiver(
     paths: Paths | FrameSet,
     out: str | Path,
     *,
-    model: str | nn.Module | None = None,
+    model: str | nn.Module = "hybrid",
     loss: str = "evm",
     points: PointChoice = None,
     where: Mapping[str, Any] | None = None,
@@ -69,8 +69,8 @@ def train_receiver(
 ) -> Training:
     """Train on the captures' training frames, write the best model to `out`, and score it on their test frames.
 
-    `model` is one of `MODELS`, by default `hybrid`, or your own module: from `(batch, 2N)` to `(batch, 2N)` with I then
-    Q, or on complex `(batch, N)` if its weights are complex. That is trained in place, as `mlp` is.
+    `model` is one of `MODELS`, or your own module: from `(batch, 2N)` to `(batch, 2N)` with I then Q, or on
+    complex `(batch, N)` if its weights are complex. That is trained in place, as `mlp` is.
 
     `resume` starts, continues from `out`.partial, or goes on from a finished `out` if `epochs` now allows more.
     """
@@ -105,15 +105,13 @@ def train_receiver(
     )
 
 
-def _settings(
-    frames: FrameSet, model: str | nn.Module | None, loss: str, seed: int, epochs: int | None
-) -> dict[str, Any]:
+def _settings(frames: FrameSet, model: str | nn.Module, loss: str, seed: int, epochs: int | None) -> dict[str, Any]:
     if isinstance(model, nn.Module):
         kind, own = OWN_MODULE, {"class": type(model).__qualname__}
         if not any(parameter.requires_grad for parameter in model.parameters()):
             raise InputError(f"The module {own['class']} has no weights to train.")
     else:
-        kind, own = (model or "hybrid").lower(), {}
+        kind, own = model.lower(), {}
         if kind not in MODELS:
             raise InputError(f"--model {model}: must be one of {', '.join(MODELS)}.")
     if loss.lower() not in ("evm", "mse"):

@@ -51,12 +51,12 @@ def train_receivers(
         for mark, group in groups.items()
         for seed in seeds
     ]
-    for group, target, _ in tasks:  # Refuse now, not after some of the models are trained.
-        training_splits(group)
-        require_new(target, options.get("force", False) or options.get("resume", False))
     executor = executor or Executor()
     if len(tasks) == 1 and not each_point and executor.scheduler is None:
         return Trainings([_train(options | {"progress": progress}, tasks[0])])
+    for group, target, _ in tasks:  # Refuse now, not after some of the models are trained.
+        training_splits(group)
+        require_new(target, options.get("force", False) or options.get("resume", False))
     if not executor.is_serial:
         tasks = [(group, target.absolute(), seed) for group, target, seed in tasks]
     return Trainings(executor.map(partial(_train, options), tasks, progress))
@@ -64,5 +64,5 @@ def train_receivers(
 
 def _train(options: dict[str, Any], task: tuple[FrameSet, Path, int]) -> Training:
     frames, target, seed = task
-    options = options | {"model": deepcopy(options.get("model"))}
-    return train_receiver(frames, target, seed=seed, **options)
+    own = options | {"model": deepcopy(options.get("model", "hybrid"))}
+    return train_receiver(frames, target, seed=seed, **own)

@@ -255,6 +255,7 @@ def test_the_command_trains_compares_and_refuses_bad_input(cli, small):
         f"{small} --out rx.safetensors": "--force",
         f"{small} --out {small} --force": "the capture itself",
         f"{small} --model cnn": "hybrid, mlp",
+        f"{small} --model models/rx.safetensors": "hybrid, mlp",
         f"{small} --loss l1": "evm or mse",
         f"{small} --epochs 0": "--epochs",
         f"{small} --seed -1": "--seed",
