@@ -67,7 +67,7 @@ class Instrument:
     channel = 1
     """The one that is wired up. Commands to another are refused."""
     on, level = False, 0.0
-    vxi11 = False
+    vxi11 = unplugged = False
 
     def __init__(self):
         self.log, self.refused, self.errors = [], [], []
@@ -116,6 +116,7 @@ class Instrument:
                 connection.shutdown(socket.SHUT_RDWR)
 
     def unplug(self):
+        self.unplugged = True
         with suppress(OSError):
             self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
@@ -140,6 +141,8 @@ class Instrument:
                     connection.sendall(reply)
 
     def _answer(self, message):
+        if self.unplugged:  # On Windows, a read that was already waiting outlives the shutdown.
+            raise ConnectionAbortedError
         data = None
         if places := _block_in(message):
             message, data = message[: places[0]], message[places[1] : places[2]]
