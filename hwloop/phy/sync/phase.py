@@ -70,10 +70,17 @@ class PhaseTrack:
         turned = received[:, symbols] * self.undo(layout.payload_rows[symbols])
         decided = layout.constellation.take(detectors.decide(layout, turned, gains, noise))
         expected = layout.modem.correlate(decided * gains[:, None])
-        products = np.add.reduceat(np.vecdot(expected, turned), np.arange(0, len(symbols), layout.group_rows), axis=1)
+        firsts = np.arange(0, len(symbols), layout.group_rows)
+        products = np.add.reduceat(np.vecdot(expected, turned), firsts, axis=1)
         slope = _decision_slope(layout.constellation, np.mean(np.abs(gains) ** 2, axis=1) / noise)[:, None]
         self._measured[:, nodes] = self._walk[:, nodes] + np.angle(products) / slope
         self._weights[:, nodes] = 2 * layout.modem.alpha * np.abs(products) / noise[:, None] * slope**3
+        if layout.modem.alpha < 1:
+            # A SEFDM symbol can be decided wholly wrongly. It then fits far worse than noise would, and shows no phase.
+            energy = np.vecdot(expected, expected).real + np.vecdot(turned, turned).real
+            error = np.add.reduceat(energy, firsts, axis=1) - 2 * np.abs(products)
+            usual = 1.5 * layout.group_rows * layout.modem.carriers * noise[:, None]
+            self._weights[:, nodes] *= (usual / np.maximum(error, usual)) ** 2
         self._smooth()
 
     def _smooth(self) -> None:
