@@ -47,7 +47,7 @@ def cli(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def run(line, status=0):
-        result = CliRunner().invoke(app, shlex.split(line))
+        result = CliRunner().invoke(app, shlex.split(line.replace(os.sep, "/")))
         assert result.exit_code == status, result.output
         assert "fault in hwloop" not in result.stderr, result.stderr
         return json.loads(result.stdout) if "--json" in line else result

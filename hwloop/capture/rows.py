@@ -59,8 +59,9 @@ def stored_bytes(bench: Bench | None, samples: int, rate_hz: float) -> int:
 
 
 def burst_count(bench: Bench) -> int:
-    """How many bursts a point takes, if the radio holds any burst and none is sent again."""
-    return -(-bench.frames // frames_per_burst(bench, MAX_BURST_SAMPLES))
+    """How many bursts a point takes, if none is sent again."""
+    longest = bench.radio.longest_burst if bench.radio else None
+    return -(-bench.frames // frames_per_burst(bench, longest or MAX_BURST_SAMPLES))
 
 
 def burst_samples(bench: Bench) -> int:
