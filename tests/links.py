@@ -53,6 +53,11 @@ def limiter(samples, drive):
     return samples / np.maximum(1, drive * abs(samples))
 
 
+def clip_rails(samples, drive):
+    """I and Q each clipped hard, as a converter does."""
+    return np.clip(drive * samples.real, -1, 1) + 1j * np.clip(drive * samples.imag, -1, 1)
+
+
 def amplifier_between_filters(samples, drive):
     inner = signal.lfilter([1, 0.3 - 0.2j, 0.1j], [1], samples)
     envelope = drive * abs(inner) + 1e-9

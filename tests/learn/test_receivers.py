@@ -130,9 +130,10 @@ def test_hybrid_recovers_dense_constellations_from_many_wrong_decisions(tmp_path
     assert hybrid.ber < linear.ber / 30
 
 
-def test_hybrid_finds_symbols_in_which_a_clipped_peak_derails_the_search(tmp_path):
-    link = {"waveform.alpha": 0.6, "waveform.modulation": "16qam"}, partial(links.limiter, drive=0.46), 45
-    train_receiver(links.record(tmp_path / "train.h5", 11, 1, *link), tmp_path / "model", epochs=2)
+@pytest.mark.parametrize("distort", [partial(links.limiter, drive=0.46), partial(links.clip_rails, drive=0.55)])
+def test_hybrid_finds_symbols_in_which_a_clipped_peak_derails_the_search(tmp_path, distort):
+    link = {"waveform.alpha": 0.6, "waveform.modulation": "16qam"}, distort, 45
+    train_receiver(links.record(tmp_path / "train.h5", 11, 1, *link), tmp_path / "model", epochs=3)
     later = links.record(tmp_path / "later.h5", 30, 2, *link, later=True)
     tree, hybrid = hwloop.evaluate(later, ["tree", tmp_path / "model"]).results
     assert 1e-3 < tree.ber < 1e-2
