@@ -15,13 +15,13 @@ from hwloop.bench.session import Rig, is_simulated, open_bench
 from hwloop.bench.signals import interruptible
 from hwloop.bench.sweep import with_sweep
 from hwloop.capture.burst import frames_per_burst
+from hwloop.capture.lifecycle import claim, reopen_capture, require_free, write_capture
 from hwloop.capture.plan import Plan, Step
 from hwloop.capture.reader import NothingSaved, open_capture
 from hwloop.capture.recorder import PointRecorder, Position
 from hwloop.capture.resume import plan_resumption
 from hwloop.capture.schema import CapturePaths
 from hwloop.capture.summary import Summary, summarise
-from hwloop.capture.writer import claim, reopen_capture, require_free, write_capture
 from hwloop.errors import InputError
 from hwloop.files import require_space
 from hwloop.results import Progress

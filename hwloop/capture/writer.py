@@ -1,27 +1,21 @@
-"""Writing a capture: beside its target, in commits, on a thread of its own."""
+"""Writing a capture: in commits, on a thread of its own."""
 
 import json
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
-from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
-from filelock import FileLock, Timeout
 
-from hwloop import __version__
 from hwloop.arrays import Array
 from hwloop.bench.signals import uninterrupted
 from hwloop.capture.appender import Appender
 from hwloop.capture.journal import JournalledFile
-from hwloop.capture.schema import FORMAT, FORMAT_VERSION, RECORDING, TEXT_ATTRIBUTES, CapturePaths, text_checksum
-from hwloop.errors import InputError, RunError
-from hwloop.files import naming_open_files, require_folder, require_new
+from hwloop.capture.schema import RECORDING, TEXT_ATTRIBUTES, CapturePaths, text_checksum
+from hwloop.errors import RunError
 
 _CHUNK_BYTES = 2**18
 _COMMIT_INTERVAL_S = 0.5
@@ -163,87 +157,6 @@ def _set_attributes(group: Any, attributes: Mapping[str, Any]) -> None:
         group.attrs.modify(name, value)
     if not attributes.keys().isdisjoint(TEXT_ATTRIBUTES):
         group.attrs.modify("text_crc32", text_checksum(group.attrs))
-
-
-@contextmanager
-def claim(path: str | Path) -> Iterator[CapturePaths]:
-    """The sole right to write a capture. A lock dies with its process, so a crash leaves none."""
-    paths = CapturePaths.of(path)
-    require_folder(paths.target)
-    with ExitStack() as stack:
-        try:
-            stack.enter_context(FileLock(paths.lock, blocking=False))
-        except Timeout:
-            raise InputError(
-                f"Another hwloop is writing {paths.target}. Wait for it, or choose another name."
-            ) from None
-        except OSError as error:
-            raise InputError(f"Cannot write {paths.target}: {error.strerror}. Choose another name.") from None
-        try:
-            yield paths
-        finally:
-            with suppress(OSError):
-                paths.lock.unlink()
-
-
-def require_free(paths: CapturePaths, force: bool) -> None:
-    require_new(paths.target, force)
-    if paths.partial.exists() and not force:
-        raise InputError(
-            f"{paths.partial} holds an unfinished capture. Finish it with --resume, or give --force to start again."
-        )
-
-
-@contextmanager
-def write_capture(paths: CapturePaths, *, bench: str, simulated: bool, **attributes: Any) -> Iterator[CaptureWriter]:
-    """Start a capture, under a `claim`."""
-    paths.partial.unlink(missing_ok=True)
-    paths.journal.write_bytes(b"")
-    paths.partial.touch()
-    with _writing(paths) as writer:
-        created = datetime.now(UTC).isoformat(timespec="seconds")
-        root = {"format": FORMAT, "format_version": FORMAT_VERSION, "hwloop_version": __version__, "created": created}
-        writer.describe(**root, bench=bench, simulated=simulated, complete=False, **attributes)
-        yield writer
-
-
-@contextmanager
-def write_whole_capture(paths: CapturePaths, complete: bool = True, **attributes: Any) -> Iterator[CaptureWriter]:
-    """As `write_capture`, for data that is safe elsewhere: unless the block ends well, nothing is left."""
-    existed = paths.target.exists()
-    try:
-        with write_capture(paths, **attributes) as writer:
-            yield writer
-            writer.complete, writer.worth_keeping = complete, True
-    except BaseException:
-        for path in [paths.partial, paths.journal] + [paths.target] * (not existed):
-            path.unlink(missing_ok=True)
-        raise
-
-
-@contextmanager
-def reopen_capture(paths: CapturePaths) -> Iterator[CaptureWriter]:
-    """Go on with a capture, under a `claim`: the partial one if there is one."""
-    if not paths.partial.exists():
-        require_new(paths.target, force=True)
-        paths.journal.write_bytes(b"")
-        paths.target.rename(paths.partial)
-    paths.journal.touch()
-    with _writing(paths) as writer:
-        writer.describe(complete=False)
-        yield writer
-
-
-@contextmanager
-def _writing(paths: CapturePaths) -> Iterator[CaptureWriter]:
-    """However the block ends, close the file and give it its name; but an unfinished run never replaces a file."""
-    writer = CaptureWriter(paths)
-    try:
-        yield writer
-    finally:
-        with uninterrupted(), naming_open_files(remedy="finish with --resume"):
-            if writer.close() and (writer.complete or writer.worth_keeping or not paths.target.exists()):
-                paths.partial.replace(paths.target)
 
 
 def as_json(value: object) -> str:

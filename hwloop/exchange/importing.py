@@ -15,10 +15,10 @@ from hwloop.bench.loading import BenchLike, load_bench
 from hwloop.bench.problems import validated
 from hwloop.bench.signals import interruptible
 from hwloop.capture import rows
+from hwloop.capture.lifecycle import claim, require_free, write_whole_capture
 from hwloop.capture.reader import open_capture
 from hwloop.capture.schema import point_name
 from hwloop.capture.summary import LinkError, Summary, summarise
-from hwloop.capture.writer import claim, require_free, write_whole_capture
 from hwloop.errors import InputError
 from hwloop.exchange.recording import Recording
 from hwloop.exchange.sources import Source, open_source

@@ -8,7 +8,6 @@ import torch
 from torch import nn
 
 from hwloop.capture.batches import FrameBatch, Receiver
-from hwloop.capture.splits import waveform_differences
 from hwloop.errors import InputError
 from hwloop.learn.checkpoint import UNFINISHED
 from hwloop.learn.demapping import TableDemapper, demapper_receiver
@@ -21,7 +20,7 @@ from hwloop.learn.mapper.model import Mapper
 from hwloop.modelfile import ModelFile, read_model
 from hwloop.phy.detectors.detection import Detection
 from hwloop.phy.layout import Layout
-from hwloop.phy.waveform import Waveform
+from hwloop.phy.waveform import Waveform, waveform_differences
 
 PAPER_NETWORKS = {"mlp": mlp, "split-mlp": SplitMlp}
 OWN_MODULE = "module"

@@ -142,3 +142,21 @@ class Waveform(Section):
             )
             raise KeyProblem("if_hz", self.if_hz, allowed)
         return self
+
+
+def waveform_differences(ours: Waveform, theirs: Waveform) -> str:
+    """What keeps one receiver from serving both, as `waveform.alpha is 0.8, not 0.6`; empty if nothing does."""
+    keys = {"kind": "kind", "subcarriers": "carriers", "alpha": "alpha"}
+    keys |= {key: key for key in ("bandwidth_hz", "oversampling", "if_hz")} | {"prefix_samples": "prefix"}
+    if ours.kind == theirs.kind == "single-carrier":
+        keys["rolloff"] = "rolloff"
+    found = [
+        f"waveform.{key} is {getattr(ours, name)}, not {getattr(theirs, name)}"
+        for key, name in keys.items()
+        if getattr(ours, name) != getattr(theirs, name)
+    ]
+    points, others = ours.constellation, theirs.constellation
+    if len(points) != len(others) or np.abs(points - others).max() > 1e-5:
+        other = "another table" if ours.modulation == theirs.modulation else theirs.modulation
+        found.append(f"waveform.modulation is {ours.modulation}, not {other}")
+    return "; ".join(found)

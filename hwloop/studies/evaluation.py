@@ -15,11 +15,12 @@ from hwloop.capture.baselines import CLASSICAL, WIDELY_LINEAR, baselines, classi
 from hwloop.capture.batches import Receiver
 from hwloop.capture.scoring import Score, Tally, score, tally
 from hwloop.capture.selection import PointChoice
-from hwloop.capture.splits import FrameSet, Paths, Source, waveform_differences
+from hwloop.capture.splits import FrameSet, Paths, Source
 from hwloop.errors import InputError, RunError
 from hwloop.executor import Executor
 from hwloop.modelfile import ModelFile, read_model
 from hwloop.phy.layout import frame_layout
+from hwloop.phy.waveform import waveform_differences
 from hwloop.results import Progress, Result
 
 log = logging.getLogger("hwloop")
@@ -83,9 +84,7 @@ def evaluate(
     models = [candidate.model for candidate in candidates if candidate.model is not None]
     sources = _held_out(frames.sources, models)
     if models and all(candidate.name != WIDELY_LINEAR for candidate in candidates) and shows_image(frames):
-        log.info(
-            f"The pilots show I/Q imbalance. For the strongest baseline, add --receiver {WIDELY_LINEAR}."
-        )
+        log.info(f"The pilots show I/Q imbalance. For the strongest baseline, add --receiver {WIDELY_LINEAR}.")
 
     pieces = [(index, piece) for index, source in enumerate(sources) for piece in _pieces(source)]
     step = -(-len(pieces) // _MOST_TASKS)

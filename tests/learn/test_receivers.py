@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import hwloop
-from hwloop.capture.splits import FrameSet, waveform_differences
+from hwloop.capture.splits import FrameSet
 from hwloop.errors import InputError
 from hwloop.learn import load_receiver, train_receiver
 from hwloop.learn.direct import PAPER_SCHEDULE, SplitMlp, mlp
@@ -16,7 +16,7 @@ from hwloop.learn.distortion import Filters, RowModel, Rows
 from hwloop.learn.nadam import Nadam
 from hwloop.modelfile import read_model
 from hwloop.phy.layout import frame_layout
-from hwloop.phy.waveform import Waveform
+from hwloop.phy.waveform import Waveform, waveform_differences
 from hwloop.studies.training import train_receivers
 from tests import links
 

@@ -53,7 +53,8 @@ def test_processes_give_the_same_numbers():
 
 
 def test_the_command_stops_on_errors_and_writes_its_files(cli, tmp_path):
-    line = "ber sim-thz --bits 4 --scheme QAM --scheme qam --scheme qam-compensated --ebn0 0,9 --max-bits 600000 --out curves"
+    schemes = "--scheme QAM --scheme qam --scheme qam-compensated"
+    line = f"ber sim-thz --bits 4 {schemes} --ebn0 0,9 --max-bits 600000 --out curves"
     results = (found := cli(f"{line} --json"))["results"]
     assert [(each["scheme"], each["ebn0_db"]) for each in results[::3]] == [("qam", 0), ("qam-compensated", 9)]
     assert results[0]["esn0_db"] == pytest.approx(3.01, abs=0.001)

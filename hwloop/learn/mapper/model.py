@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from hwloop.arrays import Array
-from hwloop.capture.splits import waveform_differences
 from hwloop.channel.symbols import SymbolLink
 from hwloop.errors import InputError
 from hwloop.learn.devices import one_thread, seeded
@@ -17,7 +16,7 @@ from hwloop.learn.mapper.demapper import Demapper, as_complex, as_rails, mean_sd
 from hwloop.learn.mapper.starts import best_start
 from hwloop.modelfile import ModelFile, read_model
 from hwloop.phy.constellation import qam
-from hwloop.phy.waveform import Waveform
+from hwloop.phy.waveform import Waveform, waveform_differences
 from hwloop.phy.widely_linear import fit_frames
 
 KIND = "mapper"

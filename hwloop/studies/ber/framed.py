@@ -13,10 +13,10 @@ from hwloop.bench.config import Bench
 from hwloop.bench.session import Rig, is_simulated, open_bench
 from hwloop.bench.signals import interruptible
 from hwloop.capture.burst import frames_per_burst
+from hwloop.capture.lifecycle import claim, require_free, write_capture
 from hwloop.capture.recorder import PointRecorder
 from hwloop.capture.rows import burst_samples
 from hwloop.capture.schema import point_name
-from hwloop.capture.writer import claim, require_free, write_capture
 from hwloop.channel.symbols import SymbolLink
 from hwloop.errors import InputError
 from hwloop.files import require_space
