@@ -37,6 +37,8 @@ OUTSIDE = {
     "I/Q imbalance and a tube": ("sim-awgn", 0.8, "qpsk", partial(links.tube, drive=0.8), 18),
     "limiter": ("sim-awgn", 0.6, "qpsk", partial(links.limiter, drive=1.05), 18),
     "limiter, OFDM": ("sim-awgn", 1.0, "16qam", partial(links.limiter, drive=0.9), 22),
+    "limiter, 16-QAM": ("sim-awgn", 0.6, "16qam", partial(links.limiter, drive=0.5), 45),
+    "I and Q clipped hard": ("sim-awgn", 0.6, "16qam", partial(links.clip_rails, drive=0.55), 45),
     "amplifier between filters": ("sim-awgn", 0.7, "qpsk", partial(links.amplifier_between_filters, drive=1.6), 20),
     "LED with memory": ("sim-vlc", 0.8, "qpsk", partial(links.led, drive=1.9), 18),
     "LED with memory, OFDM": ("sim-vlc", 1.0, "16qam", partial(links.led, drive=0.8), 25),
@@ -74,7 +76,7 @@ def clean(folder):
 
 
 def distortion(folder):
-    columns = "Link", "alpha", "Modulation", "tree", "hybrid, 11 frames", "416 frames", "CPU s to train"
+    columns = "Link", "alpha", "Modulation", "tree", "widely-linear", "hybrid, 11 frames", "416 frames", "CPU s to train"
     heading(f"Distortion: {CELLS}", *columns)
     for name, (bench, alpha, modulation, *rest) in (SIMULATED | OUTSIDE).items():
         settings = {"waveform.alpha": alpha, "waveform.modulation": modulation}
@@ -86,7 +88,7 @@ def distortion(folder):
             return links.simulate(path, frames, 1 + later, settings | rest[0] | (moved if later else {}), bench)
 
         later = capture(folder / "later.h5", 300, True)
-        scores = hwloop.evaluate(later, "tree").results
+        scores = hwloop.evaluate(later, ["tree", "widely-linear"]).results
         for frames in (11, 416):
             model, seconds = trained(capture(folder / "train.h5", frames, False), "hybrid")
             scores += hwloop.evaluate(later, model).results

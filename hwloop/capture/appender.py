@@ -64,7 +64,7 @@ def _fletcher_sums(words: Array) -> tuple[int, int]:
         plain = weighted = 0
         for index in range(len(block)):
             plain += block[index]
-            weighted += np.uint32(len(block) - index) * np.uint32(block[index])
+            weighted += (len(block) - index) * block[index]
         running = (running + total % _MODULUS * len(block) + weighted) % _MODULUS
         total += plain
     if total == 0:

@@ -58,7 +58,7 @@ class DemapperLesson:
             yield tuple(column.index_select(0, chosen) for column in self._train)
 
     def validation(self) -> Iterable[Batch]:
-        return zip(*(column.split(2 * _STEP_VALUES) for column in self._validation), strict=True)
+        return zip(*(torch.split(column, 2 * _STEP_VALUES) for column in self._validation), strict=True)
 
     def finish(self) -> dict[str, Array]:
         return {}

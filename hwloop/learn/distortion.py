@@ -84,7 +84,7 @@ class DistortionNetwork(nn.Module):
         envelope = torch.sqrt(real * real + imag * imag + 1e-6) - 1
         gain_i, gain_q, offset_i, offset_q = self.curve(torch.cat([rails, envelope])).chunk(4)
         shaped = torch.cat([gain_i * real - gain_q * imag + offset_i, gain_i * imag + gain_q * real + offset_q])
-        return torch.view_as_complex(self.after(shaped.T.unflatten(0, samples.shape)))
+        return torch.view_as_complex(self.after(torch.unflatten(shaped.T, 0, samples.shape)))
 
 
 class RowModel(nn.Module):

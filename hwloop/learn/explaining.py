@@ -135,6 +135,6 @@ def _row_emphasis(residual: Array) -> Array:
     """Factors `(frames, symbols, 1)` that keep a row of wrong decisions from deciding its whole frame's fit."""
     error = power(residual).mean(axis=2, keepdims=True)
     if residual.shape[2] == 1:  # One value says too little about its row.
-        return np.ones_like(error)
+        return np.ones(error.shape, np.float32)
     limit = _OUTLIER * np.median(error, axis=1, keepdims=True) + np.float32(TINY)
     return np.asarray(limit / np.maximum(error, limit))

@@ -29,8 +29,14 @@ class Nadam:
             for values, moments in zip(self._parameters, self._moments, strict=True)
             if values.grad is not None
         ]
+        updated, slopes, means, squares, products, steps = map(list, zip(*rows, strict=True))
         nadam(
-            *map(list, zip(*rows, strict=True)),
+            updated,
+            slopes,
+            means,
+            squares,
+            products,
+            steps,
             foreach=True,
             has_complex=any(values.is_complex() for values in self._parameters),
             lr=rate,

@@ -106,7 +106,7 @@ def _next_doubt(symbol: Symbol, first: int, widest: np.float32, top: np.float32)
         if (curve * min(more_i, more_q) < widest) | (encode(step_i, step_q) != codes[carrier]):
             break
         carrier += np.uint64(1)
-    return np.int64(carrier)
+    return int(np.int64(carrier))
 
 
 @inlined
@@ -155,7 +155,7 @@ def _prune(paths: Paths, parents: int, best: np.float32, widest: np.float32) -> 
         spread = low
     if not count:  # Only a value that is not finite leaves no child.
         paths.kept[0] = 0
-    return min(max(np.int64(count), 1), most), spread
+    return min(max(int(np.int64(count)), 1), most), spread
 
 
 @inlined

@@ -100,7 +100,7 @@ class GainFit:
 def _match(known: Array, received: Array) -> Array:
     """The sum over rows of `conj(known) * received`, `(frames, carriers)`. One frame of `known` may serve for all."""
     if received.shape[2] == 1:  # The kernel vectorises across carriers.
-        return np.asarray(np.vecdot(known, received, axis=1))
+        return np.asarray(np.vecdot(known[..., 0], received[..., 0])[:, None])
     sums = np.zeros((len(received), received.shape[2]), np.complex64)
     _add_products(known, np.ascontiguousarray(received), sums)
     return sums
