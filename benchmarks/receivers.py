@@ -76,7 +76,7 @@ def clean(folder):
 
 
 def distortion(folder):
-    columns = "Link", "alpha", "Modulation", "tree", "widely-linear", "hybrid, 11 frames", "416 frames", "CPU s to train"
+    columns = "Link", "alpha", "Modulation", "tree", "widely-linear", "hybrid, 11 frames", "416 frames", "Training, s"
     heading(f"Distortion: {CELLS}", *columns)
     for name, (bench, alpha, modulation, *rest) in (SIMULATED | OUTSIDE).items():
         settings = {"waveform.alpha": alpha, "waveform.modulation": modulation}
