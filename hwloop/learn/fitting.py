@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from hwloop.arrays import Array
 from hwloop.errors import RunError
 from hwloop.learn.devices import seeded
-from hwloop.learn.nadam import Nadam
+from hwloop.learn.optimisers import Nadam
 
 Batch = tuple[Tensor, ...]
 """The network's inputs, then the target."""

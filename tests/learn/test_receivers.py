@@ -1,4 +1,3 @@
-from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 
@@ -13,7 +12,6 @@ from hwloop.errors import InputError
 from hwloop.learn import load_receiver, train_receiver
 from hwloop.learn.direct import PAPER_SCHEDULE, SplitMlp, mlp
 from hwloop.learn.distortion import Filters, RowModel, Rows
-from hwloop.learn.nadam import Nadam
 from hwloop.modelfile import read_model
 from hwloop.phy.layout import frame_layout
 from hwloop.phy.waveform import Waveform, waveform_differences
@@ -44,21 +42,6 @@ def test_the_papers_network_and_schedule():
     jacobian = torch.autograd.functional.jacobian(SplitMlp(8), torch.ones(16))
     assert jacobian[:8, :8].any()
     assert not jacobian[:8, 8:].any()
-
-
-@pytest.mark.parametrize("dtype", [torch.float32, torch.complex64])
-def test_nadam_steps_as_torchs_class_does(dtype):
-    ours, inputs = nn.Linear(3, 2, dtype=dtype), torch.eye(3, dtype=dtype)
-    ours.bias.requires_grad_(False)
-    theirs = deepcopy(ours)
-    optimiser, reference = Nadam(ours.parameters()), torch.optim.NAdam(theirs.parameters(), 0.1)
-    for _ in range(5):
-        for network in (ours, theirs):
-            network(inputs).abs().square().sum().backward()
-        optimiser.step(0.1)
-        reference.step()
-        reference.zero_grad()
-    torch.testing.assert_close(ours.weight, theirs.weight)
 
 
 @pytest.mark.parametrize(("samples", "reach"), [(5, 4), (32, 8), (77, 16)])

@@ -1,8 +1,8 @@
 """Learned constellations and demappers, trained through a link model, a twin or the bench itself.
 
 `model` and `demapper` are the networks, and `starts` the first constellations. `descent` is the training loop, with its
-`optimisers` and its `gradients`. `trips` sends frames through the bench, `twinning` trains through a twin of it, and
-`training` is the command.
+`gradients`. `trips` sends frames through the bench, `twinning` trains through a twin of it, and `training` is the
+command.
 """
 
 import lazy_loader

@@ -10,8 +10,8 @@ from hwloop.arrays import decibels
 from hwloop.bench.signals import uninterrupted
 from hwloop.learn.mapper.gradients import Gradients
 from hwloop.learn.mapper.model import Mapper
-from hwloop.learn.mapper.optimisers import Adam, Sgd
 from hwloop.learn.mapper.starts import saturation_db
+from hwloop.learn.optimisers import Adam, Sgd
 from hwloop.modelfile import ModelFile
 from hwloop.results import Progress
 
@@ -66,14 +66,14 @@ class Descent:
     def __post_init__(self) -> None:
         mapper, own_db = self.mapper, self.levels.own_sdnr_db
         rate = self._rate(min(self.levels.sdnr_db or [own_db]))
-        self._mapper_optimisers = [
+        self._mapper_rates = {
             # A point moves with every weight of its row, and Adam gives each the whole step.
-            Adam([*mapper.hidden.parameters(), mapper.last.weight], rate / 2 ** (mapper.bits / 2 + 1), eps=1e-4),
-            Adam([mapper.last.bias], rate, eps=1e-4),
-            Adam([mapper.own], self._rate(own_db), eps=1e-4),
-        ]
+            Adam([*mapper.hidden.parameters(), mapper.last.weight], eps=1e-4): rate / 2 ** (mapper.bits / 2 + 1),
+            Adam([mapper.last.bias], eps=1e-4): rate,
+            Adam([mapper.own], eps=1e-4): self._rate(own_db),
+        }
         weights = mapper.demapper.parameters()
-        self._demapper_optimiser = Sgd(weights, 0.02) if mapper.demapper.bare else Adam(weights, 2e-3, eps=1e-6)
+        self._demapper_rates = {Sgd(weights): 0.02} if mapper.demapper.bare else {Adam(weights, eps=1e-6): 2e-3}
 
     def _rate(self, sdnr_db: float) -> float:
         """The less noise, the finer the points must be placed."""
@@ -85,9 +85,10 @@ class Descent:
             own = self.mapper.has_own and self.done % 2 == 1
             losses = self._find_gradients(own)
             with uninterrupted():
-                for optimiser in self._mapper_optimisers:
-                    optimiser.step(self._shaping_left)
-                self._demapper_optimiser.step(1 - self.done / self.steps)
+                for optimiser, rate in self._mapper_rates.items():
+                    optimiser.step(rate * self._shaping_left)
+                for optimiser, rate in self._demapper_rates.items():
+                    optimiser.step(rate * (1 - self.done / self.steps))
                 self._note(losses, own)
                 if progress:
                     progress(self.done, self.steps)
@@ -108,7 +109,6 @@ class Descent:
             esn0_db, sdnr_db = (float(np.interp(place, (-1, 1), ends)) for ends in (levels.esn0_db, levels.sdnr_db))
         points, jitter = (mapper(place), self._jitter(sdnr_db)) if self._shaping_left else (mapper(place).detach(), 0.0)
         objective, losses = self.gradients.measure(mapper.demapper, points, esn0_db, jitter, rng)
-        mapper.zero_grad()
         objective.backward()  # type: ignore[no-untyped-call]
         return losses
 
@@ -143,5 +143,5 @@ class Descent:
         return descent
 
     def _optimiser_state(self) -> dict[str, Tensor]:
-        tensors = [tensor for each in (*self._mapper_optimisers, self._demapper_optimiser) for tensor in each.state]
+        tensors = [tensor for each in (*self._mapper_rates, *self._demapper_rates) for tensor in each.state.values()]
         return {f"optimiser.{index}": tensor for index, tensor in enumerate(tensors)}
