@@ -17,7 +17,13 @@ from hwloop.errors import HwloopError, InputError
 if TYPE_CHECKING:
     from hwloop.bench.config import Bench
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+    epilog="To start without hardware: hwloop capture sim-vlc",
+)
 train = typer.Typer(no_args_is_help=True, help="Train a receiver or a mapper.", rich_markup_mode=None)
 app.add_typer(train, name="train")
 log = logging.getLogger("hwloop")
@@ -26,16 +32,16 @@ BenchName = Annotated[
     str,
     typer.Argument(metavar="BENCH", help="A TOML file, or a name from `hwloop init`.", autocompletion=complete_bench),
 ]
+Captures = Annotated[list[Path], typer.Argument(metavar="CAPTURE", help="One capture file or more.")]
 Settings = Annotated[
     list[str] | None,
     typer.Option(
-        "--set", metavar="KEY=VALUE", help="Change a key of the bench. Repeatable.", autocompletion=complete_key
+        "--set", metavar="KEY=VALUE", help="Change a bench key for this run. Repeatable.", autocompletion=complete_key
     ),
 ]
-FrameCount = Annotated[int | None, typer.Option("--frames", help="Frames per point: run.frames, else 100.")]
-Seed = Annotated[int | None, typer.Option("--seed", help="Decides the payloads: run.seed, else one is drawn.")]
-Out = Annotated[Path | None, typer.Option("--out", "-o", help="The file to write.")]
-Force = Annotated[bool, typer.Option("--force", help="Replace what exists.")]
+FrameCount = Annotated[int | None, typer.Option("--frames", help="Frames per point. Default: run.frames, or 100.")]
+Seed = Annotated[int | None, typer.Option("--seed", help="Decides the payloads. Default: run.seed, or random.")]
+Force = Annotated[bool, typer.Option("--force", help="Overwrite existing files.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Points = Annotated[str | None, typer.Option("--points", metavar="3,5|all", help="The sweep points to use.")]
 Where = Annotated[
@@ -98,7 +104,8 @@ def command(name: str, group: typer.Typer = app) -> Callable[[Command], Command]
         ]
         guarded.__signature__ = signature.replace(parameters=[*signature.parameters.values(), *extra])  # type: ignore[attr-defined]
         guarded.__annotations__ = {**function.__annotations__, "context": typer.Context, "debug": _Debug}
-        group.command(name)(guarded)
+        # Given as the short help, the summary is wrapped in the list of commands, and not cut off.
+        group.command(name, short_help=function.__doc__)(guarded)
         return function
 
     return register

@@ -16,26 +16,38 @@ if TYPE_CHECKING:
 @command("ber")
 def ber(
     bench: BenchName,
-    bits: Annotated[int | None, typer.Option(help="Bits per symbol, 1 to 8; else the model's or the bench's.")] = None,
+    bits: Annotated[
+        int | None, typer.Option(help="Bits per symbol, 1 to 8. Default: the model's or the bench's.")
+    ] = None,
     schemes: Annotated[
         list[str] | None,
-        typer.Option("--scheme", metavar="qam|qam-compensated|MODEL", help="Repeatable; else both kinds of QAM."),
+        typer.Option(
+            "--scheme",
+            metavar="qam|qam-compensated|MODEL",
+            help="What to send and demap with. Repeatable. Default: both kinds of QAM.",
+        ),
     ] = None,
     ebn0: Annotated[
         str | None,
-        typer.Option(metavar="DB", help="A,B,C or START:STOP:STEP; else channel.ebn0_db, or the code's waterfall."),
+        typer.Option(metavar="DB", help="A,B,C or START:STOP:STEP. Default: channel.ebn0_db, or the code's waterfall."),
     ] = None,
     length: Annotated[int, typer.Option(help="Bits in a codeword, rounded to whole symbols.")] = 1500,
     interleave: Annotated[bool, typer.Option(help="Use the NR bit interleaver.")] = True,
-    decoder: Annotated[str, typer.Option(metavar="fast|exact", help="Exact: 20 rounds of sum-product.")] = "fast",
+    decoder: Annotated[
+        str, typer.Option(metavar="fast|exact", help="exact is 20 rounds of sum-product, and much slower.")
+    ] = "fast",
     errors: Annotated[int, typer.Option(help="End a point after this many failed codewords.")] = 200,
-    max_bits: Annotated[int, typer.Option(help="Or after this many message bits.")] = 10_000_000,
+    max_bits: Annotated[int, typer.Option(help="End a point after this many message bits.")] = 10_000_000,
     through_bench: Annotated[
         bool, typer.Option("--through-bench", help="Send real frames, as on hardware, and keep the capture.")
     ] = False,
-    frames: Annotated[int | None, typer.Option(help="The most real frames per point: run.frames, else 100.")] = None,
+    frames: Annotated[
+        int | None, typer.Option(help="With real frames, the most per point. Default: run.frames, or 100.")
+    ] = None,
     seed: Seed = None,
-    out: Annotated[Path | None, typer.Option("--out", "-o", metavar="DIR", help="For a plot and a CSV.")] = None,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", metavar="DIR", help="The folder for ber.pdf and ber.csv.")
+    ] = None,
     settings: Settings = None,
     jobs: Jobs = 1,
     scheduler: Scheduler = None,

@@ -16,21 +16,27 @@ from hwloop.errors import InputError
 def capture(
     bench: Annotated[
         str | None,
-        typer.Argument(help="A TOML file, or a name from `hwloop init`; else sim-vlc.", autocompletion=complete_bench),
+        typer.Argument(
+            metavar="BENCH",
+            help="A TOML file, or a name from `hwloop init`. Default: sim-vlc.",
+            autocompletion=complete_bench,
+        ),
     ] = None,
     frames: FrameCount = None,
     seed: Seed = None,
-    out: Annotated[Path | None, typer.Option("--out", "-o", help="The file to write; else one in captures/.")] = None,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="The HDF5 file to write. Default: a new one in captures/.")
+    ] = None,
     settings: Settings = None,
     sweep: Annotated[
         list[str] | None,
         typer.Option(
             metavar="KEY=VALUES",
-            help="A,B,C or START:STOP:STEP. Repeat it for a grid, last key fastest.",
+            help="Record at each of A,B,C or START:STOP:STEP. Repeat it for a grid; the last key changes fastest.",
             autocompletion=complete_key,
         ),
     ] = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Start --out, or finish it if it was begun.")] = False,
+    resume: Annotated[bool, typer.Option("--resume", help="If --out is an unfinished capture, finish it.")] = False,
     force: Force = False,
     as_json: Json = False,
 ) -> None:
@@ -56,7 +62,9 @@ def capture(
 
 
 @command("inspect")
-def inspect(path: Annotated[Path, typer.Argument(help="A capture.")], as_json: Json = False) -> None:
+def inspect(
+    path: Annotated[Path, typer.Argument(metavar="CAPTURE", help="A capture file.")], as_json: Json = False
+) -> None:
     """Check a capture, and show what is in it."""
     from hwloop.capture.summary import inspect_capture
 

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING
 import typer
 
 if TYPE_CHECKING:
+    from hwloop.capture.summary import PointSummary
     from hwloop.results import Progress, Result
 
 
-def print_json(result: "Result") -> None:
-    typer.echo(json.dumps(result.to_json(), allow_nan=False))
+def print_json(result: "Result | dict[str, object]") -> None:
+    typer.echo(json.dumps(result if isinstance(result, dict) else result.to_json(), allow_nan=False))
 
 
 def print_table(rows: Sequence[Sequence[str]], headings: Sequence[str] = ()) -> None:
@@ -23,10 +24,16 @@ def print_table(rows: Sequence[Sequence[str]], headings: Sequence[str] = ()) -> 
     from rich.console import Console
     from rich.table import Table
 
-    table = Table(*headings, box=box.SIMPLE_HEAD if headings else None, show_header=bool(headings), show_edge=False)
+    # A box adds a space of its own between columns.
+    rule, gap = (box.SIMPLE_HEAD, 1) if headings else (None, 2)
+    table = Table(*headings, box=rule, show_header=bool(headings), show_edge=False, padding=(0, gap, 0, 0))
     for row in rows:
         table.add_row(*row)
-    Console(markup=False, emoji=False, highlight=False, width=1000).print(table)
+    console = Console(markup=False, emoji=False, highlight=False, width=1000, color_system=None)
+    with console.capture() as drawn:
+        console.print(table)
+    # Padding at the end of a short row would wrap into an empty line on a narrow terminal.
+    typer.echo("\n".join(line.rstrip() for line in drawn.get().splitlines()))
 
 
 @contextmanager
@@ -56,11 +63,12 @@ def _progress_lines(unit: str) -> "Progress":
     return report
 
 
-def format_ber(errors: int | None, bits: int | None) -> str:
-    """With no errors, the bound that holds with 95% confidence."""
-    if errors is None or not bits:
+def format_ber(point: "PointSummary") -> str:
+    """With no errors, the top of the 95% interval that `evaluate` gives, in closed form so that SciPy need not load."""
+    if not point.bits:
         return "-"
-    return f"{errors / bits:.2e}" if errors else f"< {3 / bits:.1e}"
+    burst = 4 if point.settings["waveform.alpha"] < 1 else 1
+    return f"{point.ber:.2e}" if point.bit_errors else f"< {1 - 0.025 ** (burst / point.bits):.1e}"
 
 
 def format_number(value: float | None, pattern: str) -> str:

@@ -11,7 +11,7 @@ from hwloop.cli.display import print_json, progress_bar
 from hwloop.cli.summaries import print_summary, showing_failures
 
 Dtype = Annotated[
-    str | None, typer.Option("--dtype", help="How raw samples are stored (cf32, ci16, rf32, ...); else by the suffix.")
+    str | None, typer.Option("--dtype", help="The type of raw samples: cf32, ci16, rf32, ... Default: from the suffix.")
 ]
 
 
@@ -21,7 +21,10 @@ def generate(
     frames: FrameCount = None,
     seed: Seed = None,
     out: Annotated[
-        Path | None, typer.Option("--out", "-o", help="Raw samples, .sigmf-meta, .mat, .npy or .csv; else tx.cf32.")
+        Path | None,
+        typer.Option(
+            "--out", "-o", help="The file to write: raw samples, .sigmf-meta, .mat, .npy or .csv. Default: tx.cf32."
+        ),
     ] = None,
     dtype: Dtype = None,
     settings: Settings = None,
@@ -47,22 +50,27 @@ def generate(
 @command("import")
 def import_(
     file: Annotated[
-        Path, typer.Argument(help="SigMF, raw samples, .npy, .npz, .mat, TDMS, a scope's CSV, or a capture.")
+        Path,
+        typer.Argument(metavar="FILE", help="SigMF, raw samples, .npy, .npz, .mat, TDMS, a scope's CSV, or a capture."),
     ],
     bench: Annotated[
         str | None,
         typer.Option(
-            help="The bench that it was sent with; else samples only, or a capture's own.",
+            metavar="BENCH",
+            help="The bench that it was sent with. Without one, only samples are stored; a capture keeps its own.",
             autocompletion=complete_bench,
         ),
     ] = None,
     dtype: Dtype = None,
     rate: Annotated[
-        float | None, typer.Option(metavar="HZ", help="Its sample rate; else the file's, or the bench's.")
+        float | None,
+        typer.Option(metavar="HZ", help="Its sample rate, such as 20e6. Default: the file's, or the bench's."),
     ] = None,
     channel: Annotated[str | None, typer.Option(metavar="NAME", help="One of its channels, or two as I,Q.")] = None,
-    seed: Annotated[int | None, typer.Option(help="The seed that it was sent with; else run.seed.")] = None,
-    out: Annotated[Path | None, typer.Option("--out", "-o", help="The file to write; else one in captures/.")] = None,
+    seed: Annotated[int | None, typer.Option(help="The seed that it was sent with. Default: run.seed.")] = None,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="The HDF5 file to write. Default: captures/FILE.h5.")
+    ] = None,
     settings: Settings = None,
     force: Force = False,
     as_json: Json = False,
@@ -92,7 +100,7 @@ def import_(
 
 @command("export")
 def export(
-    file: Annotated[Path, typer.Argument(help="A capture or a model.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A capture or a model.")],
     out: Annotated[
         Path, typer.Option("--out", "-o", help="The file to write: .sigmf-meta, .sigmf, .mat, .npz or .csv.")
     ],

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 @command("check")
 def check(
     bench: BenchName,
-    response: Annotated[bool, typer.Option("--response", help="Also measure the LED's frequency response.")] = False,
+    response: Annotated[bool, typer.Option("--response", help="Also measure the link's frequency response.")] = False,
     settings: Settings = None,
     as_json: Json = False,
 ) -> None:
@@ -46,7 +46,9 @@ def _bar(gain_db: float) -> str:
 @command("monitor")
 def monitor(
     bench: BenchName,
-    seconds: Annotated[float | None, typer.Option("--seconds", help="Stop after this long; else on q.")] = None,
+    seconds: Annotated[
+        float | None, typer.Option("--seconds", help="Stop after this long. Default: when q is pressed.")
+    ] = None,
     settings: Settings = None,
     as_json: Json = False,
 ) -> None:

@@ -17,20 +17,28 @@ if TYPE_CHECKING:
 @command("mapper", train)
 def train_mapper(
     bench: BenchName,
-    bits: Annotated[int | None, typer.Option(help="Bits per symbol, 2 to 8; else the bench's.")] = None,
+    bits: Annotated[int | None, typer.Option(help="Bits per symbol, 2 to 8. Default: the bench's.")] = None,
     method: Annotated[
         str | None,
-        typer.Option(metavar="conventional|rl|twin", help="Else conventional if simulated, and twin on hardware."),
+        typer.Option(
+            metavar="conventional|rl|twin",
+            help="Where gradients come from. Default: conventional on a simulated bench, twin on hardware.",
+        ),
     ] = None,
     out: Annotated[Path, typer.Option("--out", "-o", help="The model file to write.")] = Path("mapper.safetensors"),
     preset: Annotated[
-        str, typer.Option(metavar="default|paper", help="The paper's has bare networks, a random start and SGD.")
+        str, typer.Option(metavar="default|paper", help="paper: the I/Q paper's networks, a random start and SGD.")
     ] = "default",
-    steps: Annotated[int | None, typer.Option(help="Of gradient descent. With rl, each is a round trip.")] = None,
-    ebn0: Annotated[
-        str | None, typer.Option(metavar="LOW,HIGH", help="The Eb/N0 in dB to train over; else the code's waterfall.")
+    steps: Annotated[
+        int | None, typer.Option(help="Training steps. With rl, each sends a burst through the bench.")
     ] = None,
-    seed: Annotated[int | None, typer.Option(help="Of weights, payloads and noise: run.seed, else drawn.")] = None,
+    ebn0: Annotated[
+        str | None,
+        typer.Option(metavar="LOW,HIGH", help="The Eb/N0 in dB to train over. Default: the code's waterfall."),
+    ] = None,
+    seed: Annotated[
+        int | None, typer.Option(help="Decides weights, payloads and noise. Default: run.seed, or random.")
+    ] = None,
     settings: Settings = None,
     resume: Annotated[bool, typer.Option("--resume", help="Continue an interrupted run.")] = False,
     force: Force = False,

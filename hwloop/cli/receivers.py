@@ -6,14 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hwloop.cli.app import Force, Jobs, Json, Points, Scheduler, Where, command, train
+from hwloop.cli.app import Captures, Force, Jobs, Json, Points, Scheduler, Where, command, train
 from hwloop.cli.display import format_number, print_json, print_table, progress_bar
 
 if TYPE_CHECKING:
     from hwloop.capture.scoring import Score
     from hwloop.learn.receiver import Training
-
-Captures = Annotated[list[Path], typer.Argument(metavar="F.h5...", help="One capture or more.")]
 
 
 @command("receiver", train)
@@ -22,18 +20,27 @@ def train_receiver(
     model: Annotated[
         str, typer.Option("--model", metavar="hybrid|mlp|split-mlp|demapper", help="Which network.")
     ] = "hybrid",
-    loss: Annotated[str, typer.Option("--loss", metavar="evm|mse", help="The demapper uses cross-entropy.")] = "evm",
+    loss: Annotated[
+        str, typer.Option("--loss", metavar="evm|mse", help="The loss. The demapper always uses cross-entropy.")
+    ] = "evm",
     out: Annotated[
-        Path | None, typer.Option("--out", "-o", help="The model file to write; else one beside the capture.")
+        Path | None, typer.Option("--out", "-o", help="The model file to write. Default: CAPTURE-MODEL.safetensors.")
     ] = None,
     points: Points = None,
     where: Where = None,
     seeds: Annotated[
-        list[int] | None, typer.Option("--seed", help="Of the weights and the order; else 0. Repeat for a model each.")
+        list[int] | None,
+        typer.Option(
+            "--seed",
+            metavar="<int>",
+            help="Decides the starting weights and the order. Repeat it for one model each. Default: 0.",
+        ),
     ] = None,
     each_point: Annotated[bool, typer.Option("--each-point", help="Train one model for each chosen point.")] = False,
-    epochs: Annotated[int | None, typer.Option("--epochs", help="At most this many.")] = None,
-    device: Annotated[str, typer.Option("--device", metavar="auto|cpu|cuda", help="CUDA if there is one.")] = "auto",
+    epochs: Annotated[int | None, typer.Option("--epochs", help="Stop after this many epochs at most.")] = None,
+    device: Annotated[
+        str, typer.Option("--device", metavar="auto|cpu|cuda", help="auto takes CUDA if there is one.")
+    ] = "auto",
     resume: Annotated[
         bool, typer.Option("--resume", help="Continue an interrupted run, or one that --epochs ended.")
     ] = False,
@@ -80,7 +87,7 @@ def evaluate(
         typer.Option(
             "--receiver",
             metavar="linear|id|tree|widely-linear|MODEL",
-            help="Repeatable; else linear and the classical ones that do better on the link.",
+            help="A classical receiver or a model file. Repeatable. Default: the classical ones that suit the link.",
         ),
     ] = None,
     points: Points = None,
@@ -119,6 +126,8 @@ def _print_scores(scores: Sequence["Score"]) -> None:
         rows = [[str(s.point), *(str(s.settings.get(key, "-")) for key in swept), *_figures(s)] for s in own]
         figures = ["Receiver", "BER", "95% interval", "Errors", "EVM dB", "BMI", "Frames", "Lost", "Excluded"]
         print_table(rows, ["Point", *swept, *figures])
+    if any(score.receiver != "linear" for score in scores):
+        typer.echo("Compare by BER. A nonlinear receiver's EVM follows its decisions, and is not an SNR.")
 
 
 def _figures(score: "Score") -> list[str]:
@@ -126,7 +135,7 @@ def _figures(score: "Score") -> list[str]:
     if score.ber_ci is not None:
         low, high = score.ber_ci
         ber = f"{score.ber:.2e}" if score.bit_errors else f"< {high:.1e}"
-        interval = f"{low:.1e} to {high:.1e}" if low else f"0 to {high:.1e}"
+        interval = f"{low:.2e} to {high:.2e}" if low else f"0 to {high:.1e}"
     measures = format_number(score.evm_db, "{:.1f}"), format_number(score.bmi, "{:.3f}")
     frames = (f"{count:,}" for count in (score.frames_scored, score.frames_lost, score.frames_excluded))
     return [score.receiver, ber, interval, f"{score.bit_errors:,}", *measures, *frames]

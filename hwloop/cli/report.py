@@ -5,25 +5,30 @@ from typing import Annotated
 
 import typer
 
-from hwloop.cli.app import Force, Jobs, Json, Points, Scheduler, Where, command
+from hwloop.cli.app import Captures, Force, Jobs, Json, Points, Scheduler, Where, command
 from hwloop.cli.display import print_json, progress_bar
 
 
 @command("report")
 def report(
-    files: Annotated[list[Path], typer.Argument(metavar="F.h5...", help="One capture or more.")],
+    files: Captures,
     out: Annotated[Path, typer.Option("--out", "-o", help="The page to write.")] = Path("report.html"),
     x: Annotated[
-        str | None, typer.Option("--x", metavar="KEY", help="The setting or note to draw against; else what varies.")
+        str | None, typer.Option("--x", metavar="KEY", help="The setting or note on the x axis. Default: what varies.")
     ] = None,
     receiver: Annotated[
         list[str] | None,
-        typer.Option(metavar="linear|id|tree|widely-linear|MODEL", help="Repeatable; else those that evaluate picks."),
+        typer.Option(
+            metavar="linear|id|tree|widely-linear|MODEL",
+            help="A classical receiver or a model file. Repeatable. Default: as for evaluate.",
+        ),
     ] = None,
     figures: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Also save each figure here, with its numbers as CSV.")
     ] = None,
-    figure_format: Annotated[str, typer.Option("--format", metavar="pdf|png|svg", help="Of those figures.")] = "pdf",
+    figure_format: Annotated[
+        str, typer.Option("--format", metavar="pdf|png|svg", help="The format of the files in --figures.")
+    ] = "pdf",
     points: Points = None,
     where: Where = None,
     jobs: Jobs = 1,

@@ -16,13 +16,17 @@ if TYPE_CHECKING:
 
 @command("reproduce")
 def reproduce(
-    paper: Annotated[str, typer.Argument(metavar="evm-loss|iq-imbalance", help="The paper to repeat.")],
-    out: Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="For the figures, table and models.")],
+    paper: Annotated[str, typer.Argument(metavar="PAPER", help="evm-loss or iq-imbalance.")],
+    out: Annotated[
+        Path, typer.Option("--out", "-o", metavar="DIR", help="The folder for the figures, table and models.")
+    ],
     quick: Annotated[bool, typer.Option("--quick", help="A rougher run, in under 3 minutes.")] = False,
-    bench: Annotated[str | None, typer.Option(help="Repeat evm-loss on this bench, such as your own.")] = None,
+    bench: Annotated[
+        str | None, typer.Option(metavar="BENCH", help="Repeat evm-loss on this bench, such as your own.")
+    ] = None,
     settings: Settings = None,
     seed: Annotated[int, typer.Option(help="Decides payloads, noise and starting weights.")] = 1,
-    jobs: Annotated[int | None, typer.Option(help="Processes to train in; else 2.")] = None,
+    jobs: Annotated[int | None, typer.Option(help="Processes to train in. Default: 2.")] = None,
     scheduler: Scheduler = None,
     resume: Annotated[bool, typer.Option("--resume", help="Keep the captures and models that --out holds.")] = False,
     force: Force = False,

@@ -39,8 +39,10 @@ def print_summary(summary: "Summary", as_json: bool) -> None:
         for remark in filter(None, [point.problem, *point.warnings]):
             typer.echo(f"Point {index}: {remark}" if len(summary.points) > 1 else remark)
     if drift := summary.drift:
-        change = f"point 0, measured again, moved by {drift.evm_db:+.2f} dB in EVM and {drift.gain_db:+.2f} dB in gain"
-        caution = " Points that differ by less may not differ at all."
+        change = (
+            f"point 0, measured again, moved by {drift.evm_db:+z.2f} dB in EVM and {drift.gain_db:+z.2f} dB in gain"
+        )
+        caution = " Smaller differences between points may be drift too."
         typer.echo(f"Drift: {change}.{caution}" if drift.significant else f"No drift: {change}.")
     if summary.best_point is not None:
         best = summary.points[summary.best_point]
@@ -64,14 +66,14 @@ def _details(point: "PointSummary") -> Iterator[tuple[str, str]]:
     if point.tx_clipped_fraction or point.rx_clipped_fraction:
         yield "Clipped", f"{point.tx_clipped_fraction or 0:.3%} sent, {point.rx_clipped_fraction:.3%} received"
     if point.snr_db is not None:
-        yield "Offsets", f"carrier {point.cfo_hz:+,.1f} Hz, clock {point.clock_ppm:+.1f} ppm"
+        yield "Offsets", f"carrier {point.cfo_hz:+z,.1f} Hz, clock {point.clock_ppm:+z.1f} ppm"
         yield "SNR", f"{point.snr_db:.1f} dB (Es/N0)"
     if by_subcarrier := point.evm_db_by_subcarrier:
         worst = max(by_subcarrier)
         spread = f"; by subcarrier {min(by_subcarrier):.1f} to {worst:.1f}, worst at {by_subcarrier.index(worst)}"
         yield "EVM", f"{point.evm_db:.1f} dB{spread * (len(by_subcarrier) > 1)}"
-        counts = f"{point.bit_errors:,} errors in {point.bits:,} bits"
-        yield "BER", f"{format_ber(point.bit_errors, point.bits)} ({counts}, {point.receiver} receiver)"
+        counts = f"{point.bit_errors:,} error{'s' * (point.bit_errors != 1)} in {point.bits:,} bits"
+        yield "BER", f"{format_ber(point)} ({counts}, {point.receiver} receiver)"
     for key, value in point.settings.items():
         if key.startswith("notes."):
             yield key, str(value)
@@ -86,7 +88,7 @@ def _print_points(summary: "Summary") -> None:
             format_number(point.frames_lost, "{:,}"),
             format_number(point.snr_db, "{:.1f}"),
             format_number(point.evm_db, "{:.1f}"),
-            format_ber(point.bit_errors, point.bits),
+            format_ber(point),
             point.receiver or "-",
             "" if point.status == "done" else point.status,
         ]

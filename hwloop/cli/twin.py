@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 @command("twin")
 def twin(
-    paths: Annotated[list[Path], typer.Argument(metavar="CAPTURE...", help="Recordings of one bench at one bias.")],
+    paths: Annotated[list[Path], typer.Argument(metavar="CAPTURE", help="Recordings of one bench at one bias.")],
     out: Annotated[Path, typer.Option("--out", "-o", help="The bench file to write.")] = Path("twin.toml"),
     points: Points = None,
     where: Where = None,
@@ -45,7 +45,7 @@ def _print_report(report: "TwinReport") -> None:
             f"{each.path}, point {each.point}" if side == "recorded" else "",
             side,
             format_number(summary.evm_db, "{:.2f} dB"),
-            format_ber(summary.bit_errors, summary.bits),
+            format_ber(summary),
             summary.receiver or "-",
             f"{summary.frames_lost} of {summary.frames_sent}",
         ]

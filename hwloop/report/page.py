@@ -151,6 +151,8 @@ def _results(findings: Findings) -> Iterator[str]:
         yield (
             '<p class="note">Link EVM is measured before any decision, and EVM after the receiver. BER is uncoded; '
             "with no errors, it is the 95% upper bound. BMI is in bits per symbol."
+            + " A nonlinear receiver's EVM follows its decisions, and is not an SNR."
+            * (findings.receivers != ["linear"])
             + " Frames whose payload a model was trained on are left out for every receiver." * excluded
             + "</p>"
         )

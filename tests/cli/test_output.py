@@ -1,0 +1,27 @@
+import pytest
+
+
+@pytest.mark.parametrize("alpha", [1, 0.8])
+def test_no_errors_has_the_same_bound_in_every_command(cli, alpha):
+    captured = cli(f"capture sim-vlc --frames 3 --seed 1 --set waveform.alpha={alpha} --out a.h5").stdout
+    score = cli("evaluate a.h5 --json")["results"][-1]
+    assert score["bit_errors"] == 0
+    bound = f"< {score['ber_ci'][1]:.1e}"
+    assert bound in captured
+    assert bound in cli("evaluate a.h5").stdout
+
+
+def test_a_nonlinear_receivers_evm_comes_with_a_caution(cli):
+    cli("capture sim-awgn --frames 2 --out a.h5")
+    assert "not an SNR" not in cli("evaluate a.h5").stdout
+    assert "not an SNR" in cli("evaluate a.h5 --receiver tree").stdout
+
+
+def test_help_cuts_no_summary_short(cli):
+    assert "...\n" not in cli("-h").stdout.partition("Commands:")[2]
+
+
+def test_init_prints_json_and_unpadded_lines(cli):
+    assert cli("init sim-awgn --json") == {"path": "sim-awgn.toml"}
+    assert "sim-vlc" in cli("init --json")["benches"]
+    assert " \n" not in cli("init").stdout
