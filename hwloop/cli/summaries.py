@@ -62,7 +62,7 @@ def _details(point: "PointSummary") -> Iterator[tuple[str, str]]:
         damaged = f" ({point.frames_damaged:,} with a gap or a fault)" if point.frames_damaged else ""
         yield "Frames", f"{point.frames_found:,} found{sent}{damaged}"
     if point.faults:
-        yield "Faults", ", ".join(f"{name} in {count} of the bursts" for name, count in point.faults.items())
+        yield "Faults", ", ".join(_faults(point))
     if point.tx_clipped_fraction or point.rx_clipped_fraction:
         yield "Clipped", f"{point.tx_clipped_fraction or 0:.3%} sent, {point.rx_clipped_fraction:.3%} received"
     if point.snr_db is not None:
@@ -79,6 +79,10 @@ def _details(point: "PointSummary") -> Iterator[tuple[str, str]]:
             yield key, str(value)
 
 
+def _faults(point: "PointSummary") -> list[str]:
+    return [f"{name} in {count} of the bursts" for name, count in point.faults.items()]
+
+
 def _print_points(summary: "Summary") -> None:
     rows = [
         [
@@ -90,7 +94,7 @@ def _print_points(summary: "Summary") -> None:
             format_number(point.evm_db, "{:.1f}"),
             format_ber(point),
             point.receiver or "-",
-            "" if point.status == "done" else point.status,
+            ", ".join([point.status] * (point.status != "done") + _faults(point)),
         ]
         for index, point in enumerate(summary.points)
     ]

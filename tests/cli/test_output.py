@@ -25,3 +25,9 @@ def test_init_prints_json_and_unpadded_lines(cli):
     assert cli("init sim-awgn --json") == {"path": "sim-awgn.toml"}
     assert "sim-vlc" in cli("init --json")["benches"]
     assert " \n" not in cli("init").stdout
+
+
+def test_a_sweeps_table_shows_faults_that_a_retry_made_good(cli):
+    line = "capture sim-awgn --frames 4 --seed 1 --set run.frames_per_burst=1 --set run.retries=20"
+    rows = cli(f"{line} --sweep radio.faults.overflow=0,0.7").stdout.splitlines()[3:5]
+    assert ["overflow in" in row for row in rows] == [False, True]
