@@ -7,6 +7,7 @@ import hwloop
 from hwloop.errors import InputError
 from hwloop.phy import detectors
 from hwloop.phy.constellation import qam, to_bits
+from hwloop.phy.demap import bit_information
 from hwloop.phy.detectors.detection import Detection
 from hwloop.phy.layout import frame_layout
 from hwloop.phy.waveform import Waveform
@@ -92,6 +93,37 @@ def test_silence_and_dead_carriers_give_finite_outputs(rng, name):
     found = detectors.detect(name, layout, received, gains, noise)
     assert np.isfinite(found.symbols).all()
     assert np.isfinite(found.llrs).all()
+
+
+def bmi(found, labels):
+    return bit_information(found.llrs, to_bits(labels, found.llrs.shape[-1])) / labels.size
+
+
+@pytest.mark.parametrize(
+    ("modulation", "alpha", "ebn0_db"), [("qpsk", 0.6, 10), ("16qam", 0.8, 13), ("64qam", 0.9, 18)]
+)
+def test_id_knows_when_it_is_stuck(rng, modulation, alpha, ebn0_db):
+    arguments, labels = link(rng, ebn0_db, 4, alpha=alpha, modulation=modulation)
+    iterative, linear = (detectors.detect(name, *arguments) for name in ("id", "linear"))
+    assert ber(iterative, labels) > 0.01
+    assert bmi(iterative, labels) > bmi(linear, labels)
+
+
+def test_linear_has_no_opinion_on_a_carrier_in_a_null(rng):
+    (layout, received, gains, noise), _ = link(rng, 10, 1, alpha=0.7)
+    gains[0, 20] = 1e-7
+    assert np.abs(detectors.detect("linear", layout, received, gains, noise).llrs[0, :, 20]).max() < 0.01
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("name", detectors.CLASSICAL)
+@pytest.mark.parametrize("spoiled", range(3))
+def test_a_value_that_is_not_finite_spoils_only_its_own_frame(rng, name, spoiled):
+    (layout, *arrays), _ = link(rng, 8, 4, symbols=8, alpha=0.7)
+    expected = detectors.detect(name, layout, *arrays).labels
+    first = (0,) * (arrays[spoiled].ndim - 1)
+    arrays[spoiled][1, *first], arrays[spoiled][2, *first] = np.nan, np.inf
+    assert np.array_equal(detectors.detect(name, layout, *arrays).labels[::3], expected[::3])
 
 
 def test_the_receivers_rank_as_published(rng):

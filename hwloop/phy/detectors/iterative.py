@@ -6,6 +6,7 @@ from hwloop.arrays import Array, power
 from hwloop.jit import kernel
 from hwloop.phy.constellation import bits_per_symbol
 from hwloop.phy.detectors.detection import Detection
+from hwloop.phy.detectors.linear import equalise
 from hwloop.phy.modem import Modem
 
 ROUNDS = 100
@@ -20,7 +21,7 @@ def iterate(modem: Modem, points: Array, received: Array, channel: Array, noise_
     strength = np.maximum(power(channel), np.finfo(np.float32).tiny)
     inverse = (channel.conj() / strength)[:, None]
     unit, top = np.abs(points.real).min(), np.float32(2 ** (bits_per_symbol(points) // 2) - 1)
-    estimates = np.empty(received.shape, np.complex64)
+    estimates, misfit = np.empty(received.shape, np.complex64), np.empty((*received.shape[:2], 1))
     step = max(1, _CACHE_VALUES // (received.shape[1] * received.shape[2]))
     for first in range(0, len(received), step):
         part = slice(first, first + step)
@@ -29,7 +30,12 @@ def iterate(modem: Modem, points: Array, received: Array, channel: Array, noise_
             left = received[part] - modem.correlate(state * channel[part, None])
             np.add(state, left * inverse[part], out=estimates[part])
             _decide(estimates[part].reshape(-1).view(np.float32), unit, top, doubt, state.reshape(-1).view(np.float32))
-    return Detection.from_estimates(estimates, (noise_variance[:, None] / strength)[:, None], points)
+        misfit[part] = power(left).mean(axis=2, keepdims=True)
+    # Wrong decisions leave more than noise unexplained. Such a symbol is trusted no more than `linear`'s would be.
+    noise = np.maximum(noise_variance, np.finfo(np.float32).tiny, dtype=np.float64)[:, None, None]
+    stuck, linear = np.clip(misfit / noise - 1, 0, 1), equalise(modem, received, channel, noise_variance)[1]
+    variances = (1 - stuck) * noise / strength[:, None] + stuck * linear[:, None]
+    return Detection.from_estimates(estimates, variances, points)
 
 
 @kernel

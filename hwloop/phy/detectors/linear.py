@@ -26,6 +26,8 @@ def equalise(modem: Modem, received: Array, channel: Array, noise_variance: Arra
         return received * inverse_gain[:, None], loading
 
     phases, correlation = real_form(modem)
+    # A carrier that is weaker than the inverse allows for has its errors magnified by that much more.
+    weaker = np.maximum(loading / _MOST_SNR, 1)
     loading, phases = np.clip(loading, 1 / _MOST_SNR, _MOST_SNR), phases.astype(np.complex64)
     estimates, variances = np.empty_like(received), np.empty_like(loading)
     shared = np.full(modem.carriers, np.inf)
@@ -35,7 +37,7 @@ def equalise(modem: Modem, received: Array, channel: Array, noise_variance: Arra
             matrix, gain = _unbiased_inverse(correlation, shared)
         rails = np.ascontiguousarray((received[frame] * phases.conj()).T, np.complex64).view(np.float32)
         estimates[frame] = (matrix @ rails).view(np.complex64).T * (phases * inverse_gain[frame])
-        variances[frame] = 1 / gain - 1
+        variances[frame] = (1 / gain - 1) * weaker[frame]
     return estimates, variances
 
 
