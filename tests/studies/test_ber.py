@@ -52,6 +52,15 @@ def test_processes_give_the_same_numbers():
     assert ber_curves(thz(20), executor=Executor(2), **options).results == ber_curves(thz(20), **options).results
 
 
+def test_only_the_default_range_ends_at_its_first_point_with_no_errors():
+    options = {"schemes": "qam", "bits": 2, "max_bits": 50_000}
+    *failing, clean = ber_curves(thz(30), **options).results
+    assert len(failing) >= 2
+    assert all(point.bit_errors for point in failing)
+    assert not clean.bit_errors
+    assert len(ber_curves(thz(30), ebn0_db=[8, 9], **options).results) == 2
+
+
 def test_the_command_stops_on_errors_and_writes_its_files(cli, tmp_path):
     schemes = "--scheme QAM --scheme qam --scheme qam-compensated"
     line = f"ber sim-thz --bits 4 {schemes} --ebn0 0,9 --max-bits 600000 --out curves"

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,7 +24,7 @@ from hwloop.phy.ldpc import NrLdpc
 from hwloop.phy.ldpc.code import DECODERS
 from hwloop.results import Progress, Result
 from hwloop.studies.ber.counting import CodedPoint, Coding, threshold_db
-from hwloop.studies.ber.ideal import IdealTask, measure
+from hwloop.studies.ber.ideal import IdealTask, measure_until_clean
 from hwloop.studies.ber.schemes import COMPENSATED, QAM, Scheme, load_schemes
 
 if TYPE_CHECKING:
@@ -109,10 +110,11 @@ def ber_curves(
         capture = default_capture_path("ber") if out is None else Path(out, "ber.h5")
         results = measure_framed(_framed_steps(bench, chosen, levels), coding, capture, force, progress)
     else:
-        levels = levels or _default_levels(bench, bits)
-        link = _link_model(load_bench(bench, _modulation(qam(bits))))
-        tasks = [IdealTask(link, scheme, coding, level, bench.run.seed) for scheme in chosen for level in levels]
-        results, capture = executor.map(measure, tasks, progress), None
+        # Every level that was asked for is measured. Only the default range may end early.
+        ranges = [[level] for level in levels] or [_default_levels(bench, bits)]
+        link, seed = _link_model(load_bench(bench, _modulation(qam(bits)))), bench.run.seed
+        tasks = [[IdealTask(link, scheme, coding, db, seed) for db in each] for scheme in chosen for each in ranges]
+        results, capture = list(chain(*executor.map(measure_until_clean, tasks, progress))), None
 
     thresholds = {each.name: threshold_db([point for point in results if point.scheme == each.name]) for each in chosen}
     code, sync = coding.code, "frames" if framed else "ideal"

@@ -25,7 +25,17 @@ class IdealTask:
     seed: int
 
 
-def measure(task: IdealTask) -> CodedPoint:
+def measure_until_clean(tasks: list[IdealTask]) -> list[CodedPoint]:
+    """In turn, up to the first point with no errors. Each one after it would take as long, and show no more."""
+    points = []
+    for task in tasks:
+        points.append(_measure(task))
+        if not points[-1].bit_errors:
+            break
+    return points
+
+
+def _measure(task: IdealTask) -> CodedPoint:
     """Bits and noise depend on the seed and Eb/N0 alone, so all schemes meet the same ones, in any process."""
     waveform, coding, link = task.link.waveform, task.coding, SymbolLink(task.link)
     carriers, esn0_db = waveform.carriers, waveform.esn0_db(task.ebn0_db)
