@@ -121,6 +121,21 @@ class FrameSet:
         digits = [digit for name in names for digit in _LAST_DIGITS[name]]
         return FrameSet(tuple(source.only(np.isin(source.numbers % 10, digits)) for source in self.sources))
 
+    def for_training(self) -> tuple["FrameSet", "FrameSet", "FrameSet"]:
+        """The frames to train, validate and test on. Raises `InputError` if there are too few."""
+        train, validation, test = (self.split(name) for name in ("train", "validation", "test"))
+        if train.frames and not validation.frames:  # A short recording can miss every tenth frame.
+            last = max(source.numbers.max(initial=0) for source in train.sources)
+            validation = FrameSet(tuple(source.only(source.numbers == last) for source in train.sources))
+            train = FrameSet(tuple(source.only(source.numbers != last) for source in train.sources))
+        if not train.frames:
+            first, others = self.sources[0], " and the others" * (len(self.sources) > 1)
+            raise InputError(
+                f"Point {first.point} of {first.name}{others}: too few whole frames ({self.frames}) of different "
+                "payloads to learn from and to validate on. Record 10 or more, or choose with --points."
+            )
+        return train, validation, test
+
     def thinned(self, symbols: int) -> "FrameSet":
         """Evenly spaced frames, at least one from each source, that hold at most about that many symbols."""
         step = max(1, self.symbols / symbols)

@@ -77,7 +77,7 @@ def train_receiver(
     frames = paths if isinstance(paths, FrameSet) else FrameSet.of(paths, points, where)
     config, place = _settings(frames, model, loss, seed, epochs), choose_device(device)
     module = model if isinstance(model, nn.Module) else None
-    train, validation, test = training_splits(frames)
+    train, validation, test = frames.for_training()
     if any(Path(out).resolve() == source.path for source in frames.sources):
         raise InputError(f"--out {out} is the capture itself. Choose another name.")
     checkpoint = Checkpoint(out, resume=resume, force=force)
@@ -135,22 +135,6 @@ def _fingerprint(frames: FrameSet) -> str:
         # Another recording of the same bench and seed differs only in what was measured.
         digest.update(repr(source.settings).encode() + source.numbers.tobytes() + point.noise_variance.tobytes())
     return digest.hexdigest()[:16]
-
-
-def training_splits(frames: FrameSet) -> tuple[FrameSet, FrameSet, FrameSet]:
-    """The frames to train, validate and test on. Raises `InputError` if there are too few."""
-    train, validation, test = (frames.split(name) for name in ("train", "validation", "test"))
-    if train.frames and not validation.frames:  # A short recording can miss every tenth frame.
-        last = max(source.numbers.max(initial=0) for source in train.sources)
-        validation = FrameSet(tuple(source.only(source.numbers == last) for source in train.sources))
-        train = FrameSet(tuple(source.only(source.numbers != last) for source in train.sources))
-    if not train.frames:
-        first, others = frames.sources[0], " and the others" * (len(frames.sources) > 1)
-        raise InputError(
-            f"Point {first.point} of {first.name}{others}: too few whole frames ({frames.frames}) of different "
-            "payloads to learn from and to validate on. Record 10 or more, or choose with --points."
-        )
-    return train, validation, test
 
 
 def _lesson(kind: str, module: nn.Module | None, train: FrameSet, validation: FrameSet) -> Lesson:

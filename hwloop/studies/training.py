@@ -5,20 +5,22 @@ from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hwloop.capture.selection import PointChoice
 from hwloop.capture.splits import FrameSet, Paths
 from hwloop.errors import InputError
 from hwloop.executor import Executor
 from hwloop.files import require_new
-from hwloop.learn.receiver import Training, train_receiver, training_splits
 from hwloop.results import Progress, Result
+
+if TYPE_CHECKING:
+    from hwloop.learn.receiver import Training
 
 
 @dataclass
 class Trainings(Result):
-    models: list[Training]
+    models: list["Training"]
     """By point, then seed."""
 
 
@@ -55,14 +57,16 @@ def train_receivers(
     if len(tasks) == 1 and not each_point and executor.scheduler is None:
         return Trainings([_train(options | {"progress": progress}, tasks[0])])
     for group, target, _ in tasks:  # Refuse now, not after some of the models are trained.
-        training_splits(group)
+        group.for_training()
         require_new(target, options.get("force", False) or options.get("resume", False))
     if not executor.is_serial:
         tasks = [(group, target.absolute(), seed) for group, target, seed in tasks]
     return Trainings(executor.map(partial(_train, options), tasks, progress))
 
 
-def _train(options: dict[str, Any], task: tuple[FrameSet, Path, int]) -> Training:
+def _train(options: dict[str, Any], task: tuple[FrameSet, Path, int]) -> "Training":
+    from hwloop.learn.receiver import train_receiver  # Torch takes seconds to load, so wrong input is refused first.
+
     frames, target, seed = task
     own = options | {"model": deepcopy(options.get("model", "hybrid"))}
     return train_receiver(frames, target, seed=seed, **own)
