@@ -13,7 +13,7 @@ import tomli_w
 
 from hwloop.arrays import Array, decibels, one_blas_thread, power
 from hwloop.bench.config import Bench
-from hwloop.bench.loading import bench_from_table, load_bench
+from hwloop.bench.loading import bench_from_table
 from hwloop.bench.session import Rig, is_simulated, open_bench
 from hwloop.capture.burst import Burst
 from hwloop.channel.link import Link
@@ -32,6 +32,7 @@ from hwloop.learn.twin.refine import refine
 from hwloop.learn.twin.samples import Samples
 from hwloop.phy.identity import Stream
 
+_ORIGIN = "a fitted twin"
 _SIM_GAINS_DB = (-30, 60)
 _USUAL_RMS = 10 ** (-18 / 20)
 
@@ -102,9 +103,11 @@ def fit_sources(sources: list[Source], simulated: bool) -> BenchTwin:
     )
     table = _device_tables(first)
     table["channel"] = _channel_table(first, table["radio"], alignment, model, noise, figures)
-    twin = BenchTwin(bench_from_table(table, "a fitted twin"), figures)
+    # A simulated bench that sets its noise by Eb/N0 changes it with the constellation, and so must its twin.
     by_ebn0 = first.setting("channel", "ebn0_db") is not None and first.setting("channel", "ebn0_at") != "mapper"
-    return _with_ebn0(twin, alignment) if simulated and by_ebn0 else twin
+    if simulated and by_ebn0:
+        table["channel"]["ebn0_db"] = _ebn0_db(BenchTwin(bench_from_table(table, _ORIGIN), figures).link, alignment)
+    return BenchTwin(bench_from_table(table, _ORIGIN), figures)
 
 
 def _align_and_grow(alignment: Alignment, echo_reach: int) -> tuple[Model, Samples]:
@@ -195,15 +198,13 @@ def _upright(model: Model, sent: Array) -> Response:
     return replace(response, taps=response.taps * turn, leak=response.leak * turn)
 
 
-def _with_ebn0(twin: BenchTwin, alignment: Alignment) -> BenchTwin:
-    """A simulated bench that sets its noise by Eb/N0 changes it with the constellation, and so must its twin."""
-    link, waveform = twin.link, twin.bench.waveform
+def _ebn0_db(link: Link, alignment: Alignment) -> float:
+    """The setting that gives the fitted noise."""
     assert link.channel.twin is not None
-    pieces = [track.piece for track in alignment.tracks]
+    waveform, pieces = link.waveform, [track.piece for track in alignment.tracks]
     sent = np.concatenate([piece.sent for piece in pieces if math.isclose(piece.level, waveform.rms)])
     at_0_db = link.noise_variance(sent, link.propagate(sent), waveform.esn0_db(0)).item()
-    ebn0_db = min(float(decibels(at_0_db)) - link.channel.twin.noise_dbfs, 200)
-    return BenchTwin(load_bench(twin.bench, {"channel.ebn0_db": round(ebn0_db, 4)}), twin.figures)
+    return round(min(float(decibels(at_0_db)) - link.channel.twin.noise_dbfs, 200), 4)
 
 
 def _rounded(value: float) -> float:

@@ -97,6 +97,9 @@ def test_a_radio_gives_back_its_settings_and_its_evm_for_other_waveforms(cli):
     record("sim-radio", settings, "radio.h5", 12)
     report = cli("twin radio.h5 --out twin.toml --json")
     figures, channel = report["figures"], hwloop.load_bench("twin.toml").channel
+    assert "taps" not in tomllib.loads(Path("twin.toml").read_text("utf-8"))["channel"], (
+        "only what was fitted is written"
+    )
     assert (channel.tx_irr_db, channel.rx_irr_db, channel.clock_ppm) == pytest.approx((25, 30, -20), abs=0.5)
     assert (channel.tx_image_deg, channel.rx_image_deg, channel.cfo_hz) == pytest.approx((60, 60, 4800), abs=10)
     assert channel.linewidth_hz == pytest.approx(5, rel=0.25)
