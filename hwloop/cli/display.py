@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 import typer
 
 if TYPE_CHECKING:
-    from hwloop.capture.summary import PointSummary
     from hwloop.results import Progress, Result
 
 
@@ -63,12 +62,12 @@ def _progress_lines(unit: str) -> "Progress":
     return report
 
 
-def format_ber(point: "PointSummary") -> str:
+def format_ber(errors: int | None, bits: int | None, sefdm: bool) -> str:
     """With no errors, the top of the 95% interval that `evaluate` gives, in closed form so that SciPy need not load."""
-    if not point.bits:
+    if errors is None or not bits:
         return "-"
-    burst = 4 if point.settings["waveform.alpha"] < 1 else 1
-    return f"{point.ber:.2e}" if point.bit_errors else f"< {1 - 0.025 ** (burst / point.bits):.1e}"
+    burst = 4 if sefdm else 1
+    return f"{errors / bits:.2e}" if errors else f"< {1 - 0.025 ** (burst / bits):.1e}"
 
 
 def format_number(value: float | None, pattern: str) -> str:
