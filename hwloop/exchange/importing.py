@@ -17,7 +17,7 @@ from hwloop.bench.signals import interruptible
 from hwloop.capture import rows
 from hwloop.capture.lifecycle import claim, require_free, write_whole_capture
 from hwloop.capture.reader import open_capture
-from hwloop.capture.schema import point_name
+from hwloop.capture.schema import CapturePaths, point_name
 from hwloop.capture.summary import LinkError, Summary, summarise
 from hwloop.errors import InputError
 from hwloop.exchange.recording import Recording
@@ -55,7 +55,8 @@ def import_recording(
     bench = None if bench is None else load_bench(bench, {**(overrides or {}), "sweep": None})
     if rate_hz is not None and not 0 < rate_hz < math.inf:
         raise InputError(f"--rate {rate_hz:g}: must be a number of samples per second, above 0.")
-    if Path(path).exists() and source.exists() and source.samefile(path):
+    written = CapturePaths.of(path)
+    if source.exists() and any(file.exists() and source.samefile(file) for file in (written.target, written.partial)):
         raise InputError(f"{source} would replace itself. Choose another name for the capture.")
     complex_link = bench is not None and not bench.waveform.is_real
     with interruptible(), open_source(source, dtype, channel, complex_link) as opened:

@@ -251,6 +251,17 @@ def test_a_lost_or_damaged_journal_is_refused_and_nothing_is_recorded_over(cli, 
     assert cli(f"{LINE} --resume --set waveform.symbols_per_frame=48 --json")["complete"]
 
 
+def test_importing_a_crashed_run_over_its_own_name_is_refused_and_keeps_it(cli, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(JournalledFile, "settle", lambda self: sys.exit(9))
+        cli(LINE, status=9)
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    assert "would replace itself" in cli("import run.h5.partial --out run.h5 --force", status=2).stderr
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+    assert cli("import run.h5.partial --out other.h5 --json")["points"][1]["frames_found"] == 6
+    assert "would replace itself" in cli("import other.h5 --out other.h5.partial --force", status=2).stderr
+
+
 def test_a_truncated_foreign_or_newer_file_says_so(cli):
     cli("capture sim-awgn --frames 1 --out run.h5")
     Path("cut.h5").write_bytes(Path("run.h5").read_bytes()[:50_000])
