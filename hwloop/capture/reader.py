@@ -8,13 +8,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-import h5py
 import numpy as np
 
 from hwloop.arrays import Array
 from hwloop.bench.keys import flatten
 from hwloop.bench.problems import validated
 from hwloop.capture.column import Column, reporting_damage
+from hwloop.capture.hdf5 import open_hdf5
 from hwloop.capture.journal import JournalledFile
 from hwloop.capture.schema import FORMAT, FORMAT_VERSION, REPEAT, CapturePaths, point_name, text_checksum
 from hwloop.errors import InputError
@@ -156,11 +156,11 @@ class Capture:
             if self.path != paths.partial or not paths.journal.exists():
                 if self.path == paths.partial and not _stands_alone(self.path):
                     raise InputError(f"{self.path} cannot be read without {paths.journal}. Put that beside it.")
-                return stack.enter_context(h5py.File(self.path, "r"))
+                return stack.enter_context(open_hdf5(self.path, "r"))
             snapshot = stack.enter_context(JournalledFile(paths.partial, paths.journal, writable=False))
             if not snapshot.seek(0, os.SEEK_END):
                 raise NothingSaved(f"{self.path} is empty: its run has saved nothing. If it ended, use --resume.")
-            return stack.enter_context(h5py.File(snapshot, "r", locking=False))
+            return stack.enter_context(open_hdf5(snapshot, "r", locking=False))
         except OSError as error:
             if "truncated" in str(error):
                 cause = "is truncated: it is shorter than its header says. Copy it again"

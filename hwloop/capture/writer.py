@@ -7,12 +7,12 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-import h5py
 import numpy as np
 
 from hwloop.arrays import Array
 from hwloop.bench.signals import uninterrupted
 from hwloop.capture.appender import Appender
+from hwloop.capture.hdf5 import open_hdf5
 from hwloop.capture.journal import JournalledFile
 from hwloop.capture.schema import RECORDING, TEXT_ATTRIBUTES, CapturePaths, text_checksum
 from hwloop.errors import RunError
@@ -42,7 +42,7 @@ class CaptureWriter:
         self._bytes = JournalledFile(paths.partial, paths.journal, writable=True)
         mode = "r+" if self._bytes.seek(0, 2) else "w"
         # The 1.10 format checksums all metadata, and is the newest that MATLAB reads.
-        self._file = h5py.File(self._bytes, mode, libver=("v110", "v110"), locking=False, rdcc_nbytes=2 * _CHUNK_BYTES)
+        self._file = open_hdf5(self._bytes, mode, libver=("v110", "v110"), locking=False, rdcc_nbytes=2 * _CHUNK_BYTES)
         self._group: Any = None
         self._appenders: dict[str, Appender] = {}
 

@@ -150,3 +150,11 @@ def test_the_best_operating_point_has_the_lowest_evm_among_those_that_keep_their
     first, best, last = summary.points
     assert best_point([first, replace(best, frames_sent=100, frames_lost=1), last]) == 1
     assert best_point([first, replace(best, frames_sent=100, frames_lost=2), last]) != 1
+
+
+def test_hdf5_does_not_keep_the_metadata_of_every_point_in_memory(cli):
+    cli("capture sim-awgn --frames 1 --set waveform.symbols_per_frame=1 --sweep channel.ebn0_db=10:99:1 --out s.h5")
+    with hwloop.open_capture("s.h5") as capture:
+        capture.verify()
+        _, _, cached_bytes, _ = capture.points[0].rx_samples.dataset.file.id.get_mdc_size()
+    assert cached_bytes <= 2**19
