@@ -40,7 +40,8 @@ def baselines(frames: FrameSet) -> list[str]:
     layouts = [frame_layout(waveform) for waveform in {source.waveform for source in frames.sources}]
     useful = any(detectors.best_receiver(layout) == "tree" for layout in layouts)
     possible = all(is_square_qam(layout.constellation) for layout in layouts)
-    return ["linear"] + ["tree"] * (useful and possible) + [WIDELY_LINEAR] * shows_image(frames)
+    wanted = {"linear": True, "tree": useful and possible, WIDELY_LINEAR: shows_image(frames)}
+    return [name for name, is_wanted in wanted.items() if is_wanted]
 
 
 def shows_image(frames: FrameSet) -> bool:

@@ -67,10 +67,14 @@ class Tally:
     @classmethod
     def of(cls, found: Detection, labels: Array, points: Array, keep: int) -> "Tally":
         errors, sent = np.bitwise_count(found.labels ^ labels).sum(axis=2, dtype=np.int64), points.take(labels)
-        powers = (power(values).sum(axis=1).sum(axis=0, dtype=np.float64) for values in (found.symbols - sent, sent))
-        information = bit_information(found.llrs, to_bits(labels, found.llrs.shape[-1]))
-        kept = found.symbols.reshape(-1)[:keep].copy()
-        return cls(errors.sum(axis=1), float((errors**2).sum()), next(powers), next(powers), information, kept)
+        return cls(
+            frame_errors=errors.sum(axis=1),
+            symbol_squares=float((errors**2).sum()),
+            error_power=_energy_by_carrier(found.symbols - sent),
+            sent_power=_energy_by_carrier(sent),
+            information=bit_information(found.llrs, to_bits(labels, found.llrs.shape[-1])),
+            symbols=found.symbols.reshape(-1)[:keep].copy(),
+        )
 
     @classmethod
     def joined(cls, parts: Sequence["Tally"], keep: int) -> "Tally":
@@ -84,15 +88,18 @@ class Tally:
         )
 
 
+def _energy_by_carrier(values: Array) -> Array:
+    return np.asarray(power(values).sum(axis=1).sum(axis=0, dtype=np.float64))
+
+
 def tally(point: Point, rows: Array, receivers: Sequence[Receiver], keep: int = 0) -> list[Tally]:
     """Every receiver on the same `rows`, of which there must be some. The true labels stay here."""
-    totals: list[list[Tally]] = [[] for _ in receivers]
+    totals: list[Tally] = []
     with one_blas_thread():
         for batch, labels in frame_batches(point, rows):
-            for total, receiver in zip(totals, receivers, strict=True):
-                part = Tally.of(receiver(batch), labels, batch.layout.constellation, keep)
-                total[:] = [Tally.joined([*total, part], keep)]
-    return [total for (total,) in totals]
+            parts = [Tally.of(receiver(batch), labels, batch.layout.constellation, keep) for receiver in receivers]
+            totals = [Tally.joined(pair, keep) for pair in zip(totals, parts, strict=True)] if totals else parts
+    return totals
 
 
 def score(source: Source, receiver: str, sums: Tally | None, excluded: int) -> Score:

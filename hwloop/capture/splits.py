@@ -25,10 +25,11 @@ _LAST_DIGITS = {"train": (0, 3, 4, 5, 6, 7, 8, 9), "validation": (1,), "test": (
 
 
 def path_list(paths: Paths) -> list[Path]:
+    """Each file once, however often and by whatever names it was given."""
     listed = [Path(paths)] if isinstance(paths, str | PathLike) else [Path(path) for path in paths]
     if not listed:
         raise InputError("Give at least one capture.")
-    return listed
+    return list({path.resolve(): path for path in listed}.values())
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +51,7 @@ class Source:
 
     @classmethod
     def of(cls, path: Path, point: Point, simulated: bool) -> "Source":
-        point.column("tx_labels")
+        point.column("tx_labels")  # Says why, if the payload is unknown.
         assert point.stream is not None
         rows = np.flatnonzero(point.frame_ok)
         lost, numbers = max(0, point.attributes["frames_sent"] - len(rows)), point.frame_number[rows]
@@ -83,8 +84,9 @@ class FrameSet:
     ) -> "FrameSet":
         """Every whole frame. Unless `pool`, several points of one capture must have been asked for."""
         sources: list[Source] = []
-        points = points if points is None or isinstance(points, str | int | np.integer) else list(points)
-        for path in {path.resolve(): path for path in path_list(paths)}.values():
+        if isinstance(points, Iterator):  # Every capture needs them.
+            points = list(points)
+        for path in path_list(paths):
             with open_capture(path) as capture:
                 for point in select_points(capture, points, where, pool=pool):
                     sources.append(Source.of(path, point, capture.simulated))
@@ -129,7 +131,7 @@ class FrameSet:
             validation = FrameSet(tuple(source.only(source.numbers == last) for source in train.sources))
             train = FrameSet(tuple(source.only(source.numbers != last) for source in train.sources))
         if not train.frames:
-            first, others = self.sources[0], " and the others" * (len(self.sources) > 1)
+            first, others = self.sources[0], " and the others" if len(self.sources) > 1 else ""
             raise InputError(
                 f"Point {first.point} of {first.name}{others}: too few whole frames ({self.frames}) of different "
                 "payloads to learn from and to validate on. Record 10 or more, or choose with --points."

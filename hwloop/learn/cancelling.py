@@ -21,11 +21,13 @@ _SETTLED = 1e-3
 _TRUSTED = 2.2
 """Standard deviations from a point to its nearest boundary, above which decisions are fit to learn from."""
 _PUSHES = (1.0, 2.0, 3.0, 1.5, 4.0)
+"""How much a stuck row's residual is exaggerated, in the order tried."""
 _WIDENINGS, _DERAILED = (256, 64, 16, 4, 1), 4.0
 """Times the frame's noise that the search is told to expect, in rows whose misfit is that many times too large."""
 _UNUSUAL = 2.5
 """Standard deviations above its frame's median at which a row's misfit calls for more work."""
 _PULSE_PUSHES, _UNUSUAL_PULSE = (2.0, 3.0, 2.0, 5.0, 3.0), 6.0
+"""The same for a single carrier, where a misfit is unusual at that many times its frame's median."""
 
 
 def classical(layout: Layout, received: Array, channel: Array, noise_variance: Array) -> Detection:
@@ -52,7 +54,8 @@ def cancel(model: nn.Module, trained_rms: float, batch: FrameBatch) -> Detection
 
     labels, residual, excess = (_free_stuck_rows if shape[2] > 1 else _free_stuck_pulses)(link)
     # Where many decisions are wrong, their residual understates the noise.
-    noise = np.maximum(_variance(link, residual), link.known_error * (link.known_error > tolerable / 2))
+    least = np.where(link.known_error > tolerable / 2, link.known_error, 0)
+    noise = np.maximum(_variance(link, residual), least)
     found = classical(layout, (link.linear(rows, labels) + residual).reshape(shape), link.channel, noise)
     return Detection.from_llrs(found.llrs / excess.reshape(*shape[:2], 1, 1), layout.constellation, found.labels)
 

@@ -37,9 +37,8 @@ class CaptureDataset(Dataset[tuple[Tensor, Tensor]]):
         where: Mapping[str, Any] | None = None,
         alignment: Alignment | None = None,
     ) -> None:
-        self.frames = (paths if isinstance(paths, FrameSet) else FrameSet.of(paths, points, where, pool=True)).split(
-            split
-        )
+        frames = paths if isinstance(paths, FrameSet) else FrameSet.of(paths, points, where, pool=True)
+        self.frames = frames.split(split)
         self.waveform, sources = self.frames.waveform, self.frames.sources
         self._points = self.waveform.constellation
         self._rows = np.concatenate([source.rows for source in sources])
@@ -68,8 +67,11 @@ class CaptureDataset(Dataset[tuple[Tensor, Tensor]]):
     def batches(self, size: int, rng: np.random.Generator | None = None) -> Iterator[tuple[Tensor, Tensor]]:
         """Every symbol once, as `(rx, tx)` of at most `size` symbols; shuffled, given `rng`. It beats a DataLoader."""
         order = np.arange(len(self._rows)) if rng is None else rng.permutation(len(self._rows))
+        if not len(order):
+            return
+        # Whole frames are read a pool at a time, and their symbols are mixed within it.
         pools = -(-len(self) * self.waveform.carriers // _POOL_VALUES)
-        for pool in np.array_split(order, min(pools, len(order))) if pools else []:
+        for pool in np.array_split(order, min(pools, len(order))):
             lengths = self._lengths[pool]
             parts = [self._read(pool[lengths == length], 0, length) for length in np.unique(lengths).tolist()]
             arrays = parts[0] if len(parts) == 1 else [np.concatenate(part) for part in zip(*parts, strict=True)]

@@ -14,6 +14,8 @@ from hwloop.phy.widely_linear import mirrored
 
 _EXPECTED = np.array([0, 0, 0, 1, 0], np.complex64)
 """The weights of: gain, its drift, the delay's drift, the network's output, and the receiver's I/Q image."""
+_STEADY = [0, 3, 4]
+"""Those of them that are not drifts."""
 _DOUBT = 0.1
 """How far a weight is expected to stray, which matters only in very short frames."""
 _OUTLIER = 3
@@ -67,7 +69,7 @@ class Explanation:
         terms = np.stack([linear, distortion, mirrored(linear + distortion)], axis=1)
         left = received - linear - distortion
         changes = self._least_squares(terms, left)
-        self._weights[:, [0, 3, 4]] += changes
+        self._weights[:, _STEADY] += changes
         self.known_error = power(left - (changes[..., None, None] * terms).sum(axis=1)).mean(axis=(1, 2))
 
     def _least_squares(self, terms: Array, wanted: Array) -> Array:

@@ -74,5 +74,5 @@ class Nadam(Optimiser):
 
     def _update(self, rate: float, *columns: list[Any]) -> None:
         values, slopes, means, squares, products, steps = columns
-        rule = _ADAM | {"eps": 1e-8, "momentum_decay": 4e-3, "has_complex": any(map(torch.is_complex, values))}
-        nadam(values, slopes, means, squares, products, steps, lr=rate, foreach=True, **rule)
+        rule: dict[str, Any] = {**_ADAM, "lr": rate, "eps": 1e-8, "momentum_decay": 4e-3, "foreach": True}
+        nadam(values, slopes, means, squares, products, steps, has_complex=any(map(torch.is_complex, values)), **rule)

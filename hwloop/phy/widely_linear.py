@@ -98,15 +98,16 @@ class Imbalance:
             return np.asarray(products.sum(axis=(1, 2)) / freedom)
 
         # The two regressors are nearly orthogonal, so each turn takes the other's error down by 15 dB or more.
-        for term in (0, 1, 0, 1) if image else (0,):
+        direct, leak = 0, 1
+        for term in (direct, leak, direct, leak) if image else (direct,):
             noise = per_free_value(power(residual)) + _LEAST_NOISE
             target = residual + modem.correlate(gains[term][:, None] * regressors[term])
             gains[term], parameters[term] = GainFit(modem, target, regressors[term], noise).best(rough)
             residual = target - modem.correlate(gains[term][:, None] * regressors[term])
         noise = per_free_value(power(residual))[:, None] + _LEAST_NOISE
-        pseudo_noise = image * per_free_value(residual * residual[..., ::-1])[:, None]
+        pseudo_noise = per_free_value(residual * residual[..., ::-1])[:, None] if image else np.zeros_like(noise)
         scale = level.astype(np.float64)
-        return cls(gains[0] * scale, gains[1] * scale, noise * scale**2, pseudo_noise * scale**2)
+        return cls(gains[direct] * scale, gains[leak] * scale, noise * scale**2, pseudo_noise * scale**2)
 
     def equaliser(self) -> Equaliser:
         """For orthogonal carriers: the inverse of each carrier's and its mirror's two equations."""

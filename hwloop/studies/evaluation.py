@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import partial
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -86,16 +87,14 @@ def evaluate(
     if models and all(candidate.name != WIDELY_LINEAR for candidate in candidates) and shows_image(frames):
         log.info(f"The pilots show I/Q imbalance. For the strongest baseline, add --receiver {WIDELY_LINEAR}.")
 
-    pieces = [(index, piece) for index, source in enumerate(sources) for piece in _pieces(source)]
+    pieces = [piece for source in sources for piece in _pieces(source)]
     step = -(-len(pieces) // _MOST_TASKS)
-    tasks = [FrameSet(tuple(piece for _, piece in pieces[at : at + step])) for at in range(0, len(pieces), step)]
+    tasks = [FrameSet(tuple(pieces[first : first + step])) for first in range(0, len(pieces), step)]
     outcomes = (executor or Executor()).map(partial(_tally_pieces, candidates, keep_symbols), tasks, progress)
-    by_source: list[list[list[Tally]]] = [[] for _ in sources]
-    for (index, _), tallies in zip(pieces, (tallies for outcome in outcomes for tallies in outcome), strict=True):
-        by_source[index].append(tallies)
 
-    results = []
-    for whole, source, parts in zip(frames.sources, sources, by_source, strict=True):
+    results, by_piece = [], chain(*outcomes)
+    for whole, source in zip(frames.sources, sources, strict=True):
+        parts = [next(by_piece) for _ in _pieces(source)]
         for place, candidate in enumerate(candidates):
             sums = Tally.joined([tallies[place] for tallies in parts], keep_symbols) if parts else None
             results.append(score(source, candidate.name, sums, len(whole.rows) - len(source.rows)))
@@ -142,6 +141,7 @@ def _pieces(source: Source) -> list[Source]:
 
 
 def _tally_pieces(candidates: list[_Candidate], keep: int, pieces: FrameSet) -> list[list[Tally]]:
+    """For each piece, each candidate's sums."""
     return [
         tally(point, source.rows, [candidate.receiver(source) for candidate in candidates], keep)
         for source, point in pieces.opened()

@@ -48,10 +48,11 @@ def train_receivers(
     if each_point:
         indices = dict.fromkeys(source.point for source in frames.sources)
         groups = {f"-point{i}": FrameSet(tuple(s for s in frames.sources if s.point == i)) for i in indices}
+    seed_marks = {seed: f"-seed{seed}" if len(seeds) > 1 else "" for seed in seeds}
     tasks = [
-        (group, out.with_stem(out.stem + mark + f"-seed{seed}" * (len(seeds) > 1)), seed)
-        for mark, group in groups.items()
-        for seed in seeds
+        (group, out.with_stem(out.stem + point_mark + seed_mark), seed)
+        for point_mark, group in groups.items()
+        for seed, seed_mark in seed_marks.items()
     ]
     executor = executor or Executor()
     if len(tasks) == 1 and not each_point and executor.scheduler is None:

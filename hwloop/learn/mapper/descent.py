@@ -11,7 +11,7 @@ from hwloop.bench.signals import uninterrupted
 from hwloop.learn.mapper.gradients import Gradients
 from hwloop.learn.mapper.model import Mapper
 from hwloop.learn.mapper.starts import saturation_db
-from hwloop.learn.optimisers import Adam, Sgd
+from hwloop.learn.optimisers import Adam, Optimiser, Sgd
 from hwloop.modelfile import ModelFile
 from hwloop.results import Progress
 
@@ -66,14 +66,16 @@ class Descent:
     def __post_init__(self) -> None:
         mapper, own_db = self.mapper, self.levels.own_sdnr_db
         rate = self._rate(min(self.levels.sdnr_db or [own_db]))
-        self._mapper_rates = {
+        self._mapper_rates: dict[Optimiser, float] = {
             # A point moves with every weight of its row, and Adam gives each the whole step.
             Adam([*mapper.hidden.parameters(), mapper.last.weight], eps=1e-4): rate / 2 ** (mapper.bits / 2 + 1),
             Adam([mapper.last.bias], eps=1e-4): rate,
             Adam([mapper.own], eps=1e-4): self._rate(own_db),
         }
         weights = mapper.demapper.parameters()
-        self._demapper_rates = {Sgd(weights): 0.02} if mapper.demapper.bare else {Adam(weights, eps=1e-6): 2e-3}
+        self._demapper_rates: dict[Optimiser, float] = (
+            {Sgd(weights): 0.02} if mapper.demapper.bare else {Adam(weights, eps=1e-6): 2e-3}
+        )
 
     def _rate(self, sdnr_db: float) -> float:
         """The less noise, the finer the points must be placed."""

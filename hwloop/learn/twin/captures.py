@@ -95,7 +95,7 @@ def fit_captures(
     if isinstance(points, Iterator):  # Every capture needs them.
         points = list(points)
     with ExitStack() as stack:
-        captures = [stack.enter_context(open_capture(path)) for path in {p.resolve(): p for p in files}.values()]
+        captures = [stack.enter_context(open_capture(path)) for path in files]
         chosen = {
             (str(capture.path), point.index): point
             for capture in captures

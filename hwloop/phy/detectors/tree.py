@@ -62,7 +62,7 @@ def tree_decisions(
     frames = _Frames(np.ascontiguousarray(received, np.complex64), turn, gains, 1 / noise, spreads)
 
     labels = np.empty(received.shape, np.uint8)
-    llrs = np.empty((*received.shape, bits * soft), np.float32)
+    llrs = np.empty((*received.shape, bits if soft else 0), np.float32)
     sharing: dict[bytes, list[int]] = {}
     for frame, steps in enumerate(_loading_steps(strength / scale, noise)):
         sharing.setdefault(steps.tobytes(), []).append(frame)
