@@ -53,6 +53,11 @@ def peak_rail(samples: Array) -> float:
     return float(np.maximum(rails.max(initial=0), -rails.min(initial=0)))
 
 
+def count_samples(flagged_rails: Array) -> int:
+    """How many samples have I or Q flagged, for one boolean per rail. Each pair is read as one 16-bit number."""
+    return int(np.count_nonzero(flagged_rails.view(np.uint16)))
+
+
 def decibels(ratio: ArrayLike) -> Any:
     """A power ratio in dB; zero gives -inf without a warning."""
     with np.errstate(divide="ignore", invalid="ignore"):

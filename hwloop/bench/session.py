@@ -7,7 +7,7 @@ from typing import cast
 
 import numpy as np
 
-from hwloop.arrays import Array
+from hwloop.arrays import Array, peak_rail
 from hwloop.bench.config import Bench
 from hwloop.bench.connections import Devices, guarded_devices
 from hwloop.bench.devices import AcSource, BiasReading, BiasSource, BurstKey, ReadBack, Reception, Transceiver
@@ -86,9 +86,8 @@ class Rig:
         """Play `samples`, `(count,)` with I and Q within 1, while recording; then `measure_bias`."""
         self._require_applied()
         samples, radio, drive = np.ascontiguousarray(samples, np.complex64), self.bench.radio, self.bench.drive
-        rails = samples.view(np.float32)
         headroom = 1 - self._tone_vpp / drive.vpp if drive is not None else 1
-        if not (len(rails) and max(rails.max(), -rails.min()) <= headroom):
+        if not (samples.size and peak_rail(samples) <= headroom):
             raise InputError(
                 f"Samples to send must be finite, with I and Q from {-headroom:g} to {headroom:g}: the limits rest "
                 "on that."

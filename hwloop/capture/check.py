@@ -119,7 +119,8 @@ class _Checker:
         self.link = probe.read()
         faults = ", ".join(dict.fromkeys(self.link.faults))
         if probe.burst.reception.faults:
-            lead = " For late bursts, raise radio.lead_s." * ("late" in faults and hasattr(self._bench.radio, "lead_s"))
+            can_lead = "late" in faults and hasattr(self._bench.radio, "lead_s")
+            lead = " For late bursts, raise radio.lead_s." if can_lead else ""
             raise RunError(
                 f"Every attempt had a fault ({faults}). Lower the sample rate, close other programs, and give the "
                 f"radio a cable or a USB port of its own.{lead}"

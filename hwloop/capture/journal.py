@@ -34,11 +34,14 @@ class JournalledFile(io.RawIOBase):
         self._size = os.fstat(self._data.fileno()).st_size
         self._position = self._journal_end = 0
         self._journalled: dict[int, int] = {}
+        """By page number, where the journal holds that page's latest bytes."""
         self._dirty: dict[int, bytearray] = {}
+        """Pages that have been rewritten since the last commit."""
         self.error: OSError | None = None
         """The first failed write. HDF5 cannot survive one, so it is kept from it, and raised by `commit`."""
         self._replay()
         self._sealed = -(-self._size // PAGE)
+        """How many pages hold committed bytes."""
         if writable:
             self._journal.truncate(self._journal_end)
             self._data.truncate(self._size)

@@ -67,8 +67,10 @@ def write_whole_capture(paths: CapturePaths, complete: bool = True, **attributes
             yield writer
             writer.complete, writer.worth_keeping = complete, True
     except BaseException:
-        for path in [paths.partial, paths.journal] + [paths.target] * (not existed):
-            path.unlink(missing_ok=True)
+        paths.partial.unlink(missing_ok=True)
+        paths.journal.unlink(missing_ok=True)
+        if not existed:
+            paths.target.unlink(missing_ok=True)
         raise
 
 

@@ -35,7 +35,7 @@ Positions = dict[str, Position | None]
 def default_capture_path(bench_name: str) -> Path:
     """A new name in `captures/`."""
     stem = f"{Path(bench_name).stem}-{datetime.now():%Y%m%d-%H%M%S}"
-    names = (Path("captures") / f"{stem}{f'-{number}' * (number > 1)}.h5" for number in count(1))
+    names = (Path("captures", f"{stem}.h5" if number == 1 else f"{stem}-{number}.h5") for number in count(1))
     return next(name for name in names if not name.exists() and not CapturePaths(name).partial.exists())
 
 
@@ -85,7 +85,7 @@ def _begun(paths: CapturePaths, bench: Bench) -> tuple[Plan, Positions] | None:
 
 
 def _remaining(plan: Plan, positions: Positions) -> list[Step]:
-    return [step for step in plan.steps if positions.get(step.name, True) is not None]
+    return [step for step in plan.steps if step.name not in positions or positions[step.name] is not None]
 
 
 def _run(plan: Plan, begun: Positions | None, paths: CapturePaths, progress: Progress) -> None:
@@ -120,7 +120,8 @@ def _run(plan: Plan, begun: Positions | None, paths: CapturePaths, progress: Pro
             recorder = PointRecorder(rig, writer, step.name, step.stream, positions.get(step.name))
             position, batch = recorder.position, frames_per_burst(step.bench, rig.radio.max_samples)
             while position.frames_sent < step.bench.frames and not recorder.is_dead:
-                done += (frames := min(batch, step.bench.frames - position.frames_sent))
+                frames = min(batch, step.bench.frames - position.frames_sent)
+                done += frames
                 recorder.send(frames, progress=done)
                 progress(max(writer.saved, saved_before), plan.frames)
             dead |= recorder.finish() is not None

@@ -83,7 +83,9 @@ class Plan:
         if self.bench.bias is None:
             return 0.0
         stated = self.bench.run.warm_up_s
-        return stated if stated is not None else SWEEP_WARM_UP_S * (len(self.steps) > 1)
+        if stated is not None:
+            return stated
+        return SWEEP_WARM_UP_S if len(self.steps) > 1 else 0.0
 
     @property
     def seconds(self) -> float:

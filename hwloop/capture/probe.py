@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hwloop.arrays import Array, decibels, one_blas_thread, power
+from hwloop.arrays import Array, decibels, one_blas_thread, peak_rail, power
 from hwloop.bench.session import Rig
 from hwloop.capture.burst import Burst, frames_per_burst, send_frames
 from hwloop.capture.diagnose import diagnose
@@ -73,7 +73,7 @@ class Probe:
             cfo_hz, clock_ppm = float(frames.cfo_hz.mean()), float(frames.clock_ppm.mean())
         return LinkReading(
             level_dbfs=float(decibels(samples.var())) if len(samples) else -math.inf,
-            peak_dbfs=float(decibels(np.abs(np.ascontiguousarray(samples).view(np.float32)).max(initial=0) ** 2)),
+            peak_dbfs=float(decibels(peak_rail(samples) ** 2)),
             clipped_fraction=clipped_samples(samples) / max(len(samples), 1),
             frames_sent=count,
             frames_found=len(frames.number),

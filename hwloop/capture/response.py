@@ -94,6 +94,7 @@ def _tone_power(samples: Array, cycles_per_sample: float, size: int) -> float:
     centre = round(cycles_per_sample * size)
     lobes = spectra[:, centre - 3 : centre + 4].sum(axis=1)
     inside = np.argsort(lobes)[-(2 * _SEGMENTS - 2) :]
+    # The noise in the lobe's seven bins is judged from six bins on each side.
     nearby = spectra[inside][:, np.r_[centre - 10 : centre - 4, centre + 5 : centre + 11]]
     tone, noise = float(np.median(lobes[inside])), 7 * float(np.median(nearby.mean(axis=0)))
     return tone - noise if tone > _LEAST_SNR * noise else math.nan

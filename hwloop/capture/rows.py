@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from hwloop.arrays import Array, one_blas_thread, peak_rail
+from hwloop.arrays import Array, count_samples, one_blas_thread, peak_rail
 from hwloop.bench.config import MAX_BURST_SAMPLES, Bench
 from hwloop.capture.burst import frames_per_burst
-from hwloop.capture.schema import BURST, point_name
+from hwloop.capture.schema import BURST
 from hwloop.capture.writer import CaptureWriter, as_json
 from hwloop.phy import detectors, metrics
 from hwloop.phy.identity import Stream
@@ -21,7 +21,7 @@ FULL_SCALE = 0.99
 
 def begin_point(
     writer: CaptureWriter,
-    name: int | str,
+    name: str,
     bench: Bench | None,
     stream: Stream | None,
     *,
@@ -29,10 +29,7 @@ def begin_point(
     samples: int,
     read_back: dict[str, Any] | None = None,
 ) -> None:
-    """Make a point's empty datasets, for about `samples` samples. Without a bench it holds samples only.
-
-    `name` is its index, or its group.
-    """
+    """Make a point's empty datasets, for about `samples` samples. Without a bench it holds samples only."""
     columns = {"rx_samples": (np.empty(0, np.complex64), samples), "bursts": (np.empty(0, BURST), 1 + samples // 2**18)}
     attributes = {"sample_rate_hz": float(rate_hz), "read_back": as_json(read_back or {}), "bench": ""}
     constellation = None
@@ -45,7 +42,7 @@ def begin_point(
         if stream is not None:
             attributes |= {"seed": stream.seed, "point": stream.point, "receiver": detectors.best_receiver(layout)}
             attributes["frames_sent"], constellation = 0, layout.constellation
-    writer.begin_point(point_name(name) if isinstance(name, int) else name, columns, constellation, **attributes)
+    writer.begin_point(name, columns, constellation, **attributes)
 
 
 def stored_bytes(bench: Bench | None, samples: int, rate_hz: float) -> int:
@@ -54,6 +51,7 @@ def stored_bytes(bench: Bench | None, samples: int, rate_hz: float) -> int:
         return 8 * samples + _POINT_BYTES
     waveform, layout = bench.waveform, frame_layout(bench.waveform)
     frames = samples * waveform.sample_rate_hz / rate_hz / layout.length
+    # A payload value takes 8 bytes and its label 1; each carrier has a gain and two powers; a frame has 7 numbers.
     frame_bytes = (9 * waveform.symbols + 16) * waveform.carriers + 8 * layout.fixed.size + 41
     return int(8 * samples + frames * frame_bytes) + _POINT_BYTES
 
@@ -114,4 +112,4 @@ def clipped_samples(samples: Array) -> int:
     if not FULL_SCALE <= peak_rail(samples) <= 1:
         return 0
     rails = np.ascontiguousarray(samples).view(np.float32)
-    return int(np.count_nonzero((np.abs(rails) >= FULL_SCALE).view(np.uint16)))
+    return count_samples(np.abs(rails) >= FULL_SCALE)

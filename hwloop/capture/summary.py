@@ -87,8 +87,10 @@ class Summary(Result):
         if not failed and self.repeat is not None and self.repeat.problem:
             raise LinkError(f"The first point failed when it was measured again. {self.repeat.problem}", self)
         if failed:
-            where = f"{len(failed)} of {len(self.points)} points failed, first point {failed[0][0]}. "
-            raise LinkError(f"{where * (len(self.points) > 1)}{failed[0][1]}", self)
+            index, problem = failed[0]
+            if len(self.points) > 1:
+                problem = f"{len(failed)} of {len(self.points)} points failed, first point {index}. {problem}"
+            raise LinkError(problem, self)
 
 
 class LinkError(RunError):

@@ -1,13 +1,13 @@
 """Writing a capture: in commits, on a thread of its own."""
 
 import json
+import math
+import os
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
-
-import numpy as np
 
 from hwloop.arrays import Array
 from hwloop.bench.signals import uninterrupted
@@ -40,7 +40,7 @@ class CaptureWriter:
         self._waiting: deque[Future[None]] = deque()
         self._thread = ThreadPoolExecutor(1, "hwloop-writer")
         self._bytes = JournalledFile(paths.partial, paths.journal, writable=True)
-        mode = "r+" if self._bytes.seek(0, 2) else "w"
+        mode = "r+" if self._bytes.seek(0, os.SEEK_END) else "w"
         # The 1.10 format checksums all metadata, and is the newest that MATLAB reads.
         self._file = open_hdf5(self._bytes, mode, libver=("v110", "v110"), locking=False, rdcc_nbytes=2 * _CHUNK_BYTES)
         self._group: Any = None
@@ -68,11 +68,7 @@ class CaptureWriter:
             if constellation is not None:
                 self._group.create_dataset("constellation", data=constellation, fletcher32=True)
             for name, (example, expected) in columns.items():
-                row = example.shape[1:]
-                chunk_bytes = _CHUNK_BYTES if name.startswith("rx_") else _CHUNK_BYTES // 8
-                most = max(1, chunk_bytes // np.empty(row, example.dtype).nbytes)
-                # Equal chunks, so that a point of the expected size leaves none half empty.
-                rows = -(-max(expected, 1) // -(-max(expected, 1) // most))
+                row, rows = example.shape[1:], _chunk_rows(name, example, max(expected, 1))
                 dataset = self._group.create_dataset(
                     name, (0, *row), example.dtype, maxshape=(None, *row), chunks=(rows, *row), fletcher32=True
                 )
@@ -110,7 +106,7 @@ class CaptureWriter:
         def work() -> None:
             if self._failed:
                 return
-            self._failed = True
+            self._failed = True  # Until the step is whole: half of one must never be committed.
             write()
             if commit or self._bytes.error or time.monotonic() - self._committed_at > _COMMIT_INTERVAL_S:
                 self._flush_rows()
@@ -150,6 +146,13 @@ class CaptureWriter:
             self._bytes.settle()
         self.paths.journal.unlink()
         return True
+
+
+def _chunk_rows(name: str, example: Array, expected_rows: int) -> int:
+    """Equal chunks, so that a point of the expected size leaves none half empty."""
+    chunk_bytes = _CHUNK_BYTES if name.startswith("rx_") else _CHUNK_BYTES // 8
+    most_rows = max(1, chunk_bytes // (example.itemsize * math.prod(example.shape[1:])))
+    return math.ceil(expected_rows / math.ceil(expected_rows / most_rows))
 
 
 def _set_attributes(group: Any, attributes: Mapping[str, Any]) -> None:

@@ -126,7 +126,7 @@ class Link:
         """The two ends' clocks and carriers. A positive `clock_ppm` is a transmitter that runs fast."""
         channel, waveform = self.channel, self.waveform
         if channel.clock_ppm or channel.delay_samples:
-            occupied = min(1.2 * (2 * waveform.if_hz + waveform.occupied_hz) / waveform.sample_rate_hz, 0.9)
+            occupied = min(1.2 * waveform.least_rate_hz / waveform.sample_rate_hz, 0.9)
             step = 1 + 1e-6 * channel.clock_ppm
             signal = resample(signal.astype(np.complex64), -channel.delay_samples, step, len(signal), occupied)
             signal = signal.real if waveform.is_real else signal

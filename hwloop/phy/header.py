@@ -6,6 +6,7 @@ At Es/N0 0 dB the union bound on a word error is 126 Q(sqrt(32)) = 1e-6.
 """
 
 import numpy as np
+from scipy.linalg import hadamard
 
 from hwloop.arrays import Array
 from hwloop.phy.identity import fixed_bytes
@@ -15,7 +16,7 @@ _SHIFTS = _WORD_BITS * np.arange(_WORDS)
 MIN_VALUES = _WORDS * _CHIPS // 2
 """QPSK values that hold every chip once."""
 
-_HADAMARD = 1 - 2 * (np.bitwise_count(np.arange(_CHIPS) & np.arange(_CHIPS)[:, None]) % 2).astype(np.float32)
+_HADAMARD = hadamard(_CHIPS, np.float32)
 _CODEWORDS = np.concatenate([_HADAMARD, -_HADAMARD])
 
 

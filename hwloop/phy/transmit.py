@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hwloop.arrays import Array, cache_slices, one_blas_thread, peak_rail, phasor
+from hwloop.arrays import Array, cache_slices, count_samples, one_blas_thread, peak_rail, phasor
 from hwloop.errors import InputError
 from hwloop.phy.identity import Stream
 from hwloop.phy.layout import Layout
@@ -47,6 +47,6 @@ def clip_to_full_scale(samples: Array) -> int:
     for part in cache_slices(len(flat)):
         if peak_rail(flat[part]) > 1:
             rails = flat[part].view(np.float32)
-            clipped += int(np.count_nonzero((np.abs(rails) > 1).view(np.uint16)))
+            clipped += count_samples(np.abs(rails) > 1)
             np.clip(rails, -1, 1, out=rails)
     return clipped

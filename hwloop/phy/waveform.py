@@ -67,6 +67,11 @@ class Waveform(Section):
         return self.bandwidth_hz * (1 + self.rolloff if self.kind == "single-carrier" else self.alpha)
 
     @property
+    def least_rate_hz(self) -> float:
+        """The lowest sample rate that holds the whole band: twice its highest frequency."""
+        return 2 * self.if_hz + self.occupied_hz
+
+    @property
     def rms(self) -> float:
         """The level of the samples, where 1 is full scale."""
         return float(10 ** (-self.backoff_db / 20))
@@ -146,15 +151,14 @@ class Waveform(Section):
 
 def waveform_differences(ours: Waveform, theirs: Waveform) -> str:
     """What keeps one receiver from serving both, as `waveform.alpha is 0.8, not 0.6`; empty if nothing does."""
-    keys = {"kind": "kind", "subcarriers": "carriers", "alpha": "alpha"}
-    keys |= {key: key for key in ("bandwidth_hz", "oversampling", "if_hz")} | {"prefix_samples": "prefix"}
+    keys = ["kind", "subcarriers", "alpha", "bandwidth_hz", "oversampling", "if_hz", "prefix_samples"]
     if ours.kind == theirs.kind == "single-carrier":
-        keys["rolloff"] = "rolloff"
-    found = [
-        f"waveform.{key} is {getattr(ours, name)}, not {getattr(theirs, name)}"
-        for key, name in keys.items()
-        if getattr(ours, name) != getattr(theirs, name)
-    ]
+        keys.append("rolloff")
+    found = []
+    for key in keys:
+        name = {"subcarriers": "carriers", "prefix_samples": "prefix"}.get(key, key)
+        if getattr(ours, name) != getattr(theirs, name):
+            found.append(f"waveform.{key} is {getattr(ours, name)}, not {getattr(theirs, name)}")
     points, others = ours.constellation, theirs.constellation
     if len(points) != len(others) or np.abs(points - others).max() > 1e-5:
         other = "another table" if ours.modulation == theirs.modulation else theirs.modulation

@@ -36,6 +36,7 @@ class Mixer:
 
 @kernel
 def _cut(samples: Array, starts: Array, dc: Array, cfo: Array, reference: Array, taper: Array, result: Array) -> None:
+    """A window's phasors are a short `fine` ramp times a `coarse` step, so that a row costs one sine and cosine."""
     length = result.shape[2]
     ramp, fine = np.empty(length, np.complex64), np.empty(_STRIDE, np.complex64)
     for frame in range(starts.shape[0]):

@@ -97,7 +97,7 @@ class AwgScope:
         awg: ReadBack = self._if_changed(self._try_full_scale, bench.drive.vpp, rate_hz)
         self._if_changed(scope.set_range, config.scope.range_vpp / 10 ** (config.rx_gain_db / 20))
         self._if_changed(scope.set_window, seconds, config.scope.points)
-        least_hz = 1.1 * (2 * waveform.if_hz + waveform.occupied_hz)
+        least_hz = 1.1 * waveform.least_rate_hz
         if scope.rate_hz < least_hz or scope.points < 0.999 * seconds * scope.rate_hz:
             raise InputError(
                 f"The scope records {scope.points} points at {scope.rate_hz:g} samples/s, but this waveform needs "

@@ -13,9 +13,12 @@ from hwloop.phy.sync.gains import TINY
 from hwloop.phy.sync.repetition import repeating_places
 from hwloop.phy.windows import Mixer
 
-_STRENGTH = 7
+_LEAST_STRENGTH = 7
+"""For a header to be read. It is low, since the header's checksum rejects what chance lets through."""
 _OFFSETS_TRIED = 3
 _BLIND_OFFSETS = 2
+"""Whole bins of carrier offset, on each side, that are tried for frames without a header."""
+_TONE_SHARE = 0.7
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ def acquire(block: Block, layout: Layout) -> Preambles:
     found = [_confirm(block.samples, layout, places[part], fractions[part]) for part in parts]
     start, cfo, strength = (np.concatenate(column) for column in zip(*found, strict=True))
     order = np.argsort(start, kind="stable")
-    return Preambles(start[order], cfo[order], strength[order], share > 0.7)
+    return Preambles(start[order], cfo[order], strength[order], share > _TONE_SHARE)
 
 
 def _confirm(samples: Array, layout: Layout, places: Array, fractions: Array) -> tuple[Array, Array, Array]:
@@ -53,7 +56,7 @@ def _confirm(samples: Array, layout: Layout, places: Array, fractions: Array) ->
     total = profile.sum(axis=1) + TINY
     strength = profile.max(axis=1) * period / total
     # Without a checksum to catch a false frame, the response must be short, as a channel's is.
-    kept = strength > _STRENGTH if layout.header_rows else compact > 0.7 * total
+    kept = strength > _LEAST_STRENGTH if layout.header_rows else compact > 0.7 * total
 
     cfo = (fractions + shift / period + 0.5) % 1 - 0.5
     nearest = places + (profile.argmax(axis=1) + period // 2) % period - period // 2
@@ -102,6 +105,7 @@ def _first_period(samples: Array, layout: Layout, mixer: Mixer, nearest: Array) 
     start = nearest + (run - 1) * period
     if layout.header_rows:  # Its checksum will tell.
         return start, np.ones(len(start), bool)
+    # Otherwise the periods must add up almost as equal ones would, and each must match the preamble about as well.
     chosen = periods[each[:, None], run[:, None] + np.arange(repeats)]
     alike = power(chosen.sum(axis=1)).sum(axis=1) > 0.82 * repeats * power(chosen).sum(axis=(1, 2))
     even = matches[each, run].min(axis=1) > 0.6 * matches[each, run].max(axis=1)

@@ -28,6 +28,7 @@ class Comparison:
 
         energy = np.vecdot(self.expected, self.expected).real.astype(np.float64) + TINY
         self._level = np.vecdot(self.expected, received) / energy
+        """Each group's complex gain against the head's channel: 1 if nothing has changed."""
         # Steps are unwrapped around their common part, which is what is left of the carrier offset.
         moves, gaps = self._level[:, 1:] * self._level[:, :-1].conj(), np.diff(self.times)
         common = np.angle(moves[:, gaps == gaps.max()].sum(axis=1, keepdims=True)) * gaps / gaps.max()
@@ -38,6 +39,7 @@ class Comparison:
 
         values = np.count_nonzero(known[0].reshape(shape[1:]), axis=1)
         self._signal, self._left = energy / values, np.vecdot(self.residual, self.residual).real / values
+        # The fit has taken up part of the head's noise, so the rest is spread over fewer values.
         head = slice(layout.head_rows // layout.group_rows)
         spare = max(values[head].sum() - fitted / modem.alpha, values[head].sum() / 8)
         self.noise = self._left[:, head] @ values[head] / spare + 1e-10 * self._signal[:, 0]
@@ -61,9 +63,17 @@ class Comparison:
         return _line(self.times, self.delays, self._trust / self._delay_variances, CLOCK_LIMIT**-2)
 
     def intact(self, clock: Array) -> Array:
-        """Whether every known group is where and what it should be. After a gap of even one sample, one is not."""
+        """Whether every known group is where and what it should be. After a gap of even one sample, one is not.
+
+        Each test allows four or five standard deviations of noise, and a floor for links that have hardly any.
+        """
         faded = np.abs(self._level) < np.minimum(0.5, 1 - 4.5 * np.sqrt(self.phase_variances))
         wrong = (self._left > 4 * self.noise[:, None]) & (self._left > 0.25 * self._signal)
+        sound: Array = ~((faded | wrong).any(axis=1) | self._mistimed(clock))
+        return sound
+
+    def _mistimed(self, clock: Array) -> Array:
+        """Whether a frame's delays are not those of a steady, plausible clock."""
         start, growth = self.delay_line()
         stray = np.abs(self.delays - start[:, None] - growth[:, None] * self.times)
         moved = stray > 5 * np.sqrt(self._delay_variances) + 0.04 * self._cell
@@ -72,8 +82,8 @@ class Comparison:
         misfit = (stray**2 / (self._delay_variances + (0.01 * self._cell) ** 2)).sum(axis=1)
         slipped = np.abs(clock - np.median(clock)) * np.ptp(self.times) > 0.4
         slipped &= misfit > len(self.times) + 4 * np.sqrt(2 * len(self.times))
-        sound: Array = ~((faded | wrong | moved).any(axis=1) | racing | slipped)
-        return sound
+        mistimed: Array = moved.any(axis=1) | racing | slipped
+        return mistimed
 
 
 def _line(times: Array, values: Array, weights: Array, reluctance: float) -> tuple[Array, Array]:

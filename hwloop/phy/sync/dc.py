@@ -44,6 +44,7 @@ class DcFit:
         dc_energy = power(self._dc_shape[:, 0]) @ mask.sum(axis=0) + comparison.noise / (doubt + TINY)
         leak_energy = 1.001 * (power(self._leak_shape) @ mask.sum(axis=0)) - power(overlap) / dc_energy + 1e-6
         leak = (leak_match - overlap.conj() * dc_match / dc_energy) / leak_energy
+        # A leak is believed from three standard deviations.
         leak *= (power(leak) * leak_energy > 9 * comparison.noise / modem.alpha) | leaking
         self.dc: Array = ((dc_match - leak * overlap) / dc_energy).astype(np.complex64)
         self.leak: Array = leak.astype(np.complex64)

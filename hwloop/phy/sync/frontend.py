@@ -36,7 +36,7 @@ def baseband_blocks(chunks: Iterable[Array], layout: Layout, step: float) -> Ite
     if step != 1:
         chunks = _resampled(chunks, step, waveform)
     context = layout.period_start + (layout.repeats + 3) * len(layout.period) + 64 * waveform.oversampling
-    ahead = context + layout.length + layout.length // 1000
+    ahead = context + layout.length + layout.length // 1000  # A slow clock stretches the frame.
     for block in overlapping(chunks, max(BLOCK_SAMPLES, 2 * layout.length), context, ahead):
         if waveform.is_real:
             yield Block(_down_convert(block, waveform), block.offset, block.begin, block.end)
@@ -56,6 +56,7 @@ def overlapping(chunks: Iterable[Array], size: int, behind: int, ahead: int) -> 
         pieces, _ = split_pieces(held, length)
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, out=room[:length])
 
+    # `held` has `count` samples, from `offset` in the stream. The first `begin` of them are context.
     count = offset = begin = 0
     for chunk in chunks:
         held.append(np.ascontiguousarray(chunk, np.complex64))
@@ -70,8 +71,8 @@ def overlapping(chunks: Iterable[Array], size: int, behind: int, ahead: int) -> 
 
 
 def _resampled(chunks: Iterable[Array], step: float, waveform: Waveform) -> Iterator[Array]:
-    occupied = (2 * waveform.if_hz + waveform.occupied_hz) / (waveform.sample_rate_hz * min(step, 1))
-    occupied = min(1.1 * occupied, 0.95)
+    slower_rate_hz = waveform.sample_rate_hz * min(step, 1)
+    occupied = min(1.1 * (waveform.least_rate_hz / slower_rate_hz), 0.95)
     reach = interpolator(step, occupied).reach + 1
     for block in overlapping(chunks, int(BLOCK_SAMPLES * min(step, 1)), reach, reach):
         first, last = (int(np.ceil((block.offset + edge) / step)) for edge in (block.begin, block.end))

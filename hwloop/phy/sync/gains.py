@@ -50,6 +50,7 @@ class GainFit:
 
         cell, unexplained = modem.oversampling, self._matched - self._normal(flat)
         middle = np.array([prefix / 2])
+        # Ever wider spans of delay, each with its centre. Echoes come after the strongest path more than before it.
         spans: list[tuple[float, Array]] = [
             (2 * cell, strongest),
             (6 * cell, strongest + cell),
@@ -128,6 +129,7 @@ def _basis(modem: Modem, span: float) -> Array:
     count = int(np.ceil(width * carriers + 2.2 * np.log1p(width * carriers) + 2))
     if count >= carriers:
         return np.eye(carriers, dtype=np.complex64)
+    # Slepian's tridiagonal form, as in `scipy.signal.windows.dpss`, which takes most of a second to import.
     index = np.arange(carriers)
     diagonal = ((carriers - 1) / 2 - index) ** 2 * np.cos(np.pi * width)
     _, vectors = eigh_tridiagonal(
@@ -181,6 +183,7 @@ def window_shift(modem: Modem, gains: Array, noise: Array) -> Array:
     """
     delays, profile = delay_profile(modem, gains)
     strongest = delays[profile.argmax(axis=1)]
+    # A path is a peak that clears the strongest one's sidelobes and the noise.
     floor = 0.03 * profile.max(axis=1) + 3.3 * np.sqrt(1.5 * noise / (modem.carriers * modem.alpha))
     paths = (profile > floor[:, None]) & (np.abs(delays - strongest[:, None]) <= modem.prefix + 1)
     paths &= (profile >= np.roll(profile, 1, axis=1)) & (profile >= np.roll(profile, -1, axis=1))

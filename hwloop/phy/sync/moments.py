@@ -14,9 +14,12 @@ class Moments:
     def __init__(self, samples: Array, starts: Array, length: int) -> None:
         edges = np.clip(starts[:, None] + np.linspace(0, length, _PIECES + 1).astype(np.int64), 0, len(samples))
         self._counts = np.diff(edges)
-        self._sums = np.empty((*self._counts.shape, 5))
-        _add_moments(samples.view(np.float32), edges, self._sums)
-        self._first = self._sums[..., 0] + 1j * self._sums[..., 1]
+        sums = np.empty((*self._counts.shape, 5))
+        _add_moments(samples.view(np.float32), edges, sums)
+        i_sum, q_sum, i_square, q_square, cross = np.moveaxis(sums, -1, 0)
+        # For each piece, the sums of r, r^2 and |r|^2.
+        self._first, self._square = i_sum + 1j * q_sum, i_square - q_square + 2j * cross
+        self._energy = i_square + q_square
         self.mean: Array = self._first.sum(axis=1) / np.maximum(self._counts.sum(axis=1), 1)
 
     def image(self) -> complex:
@@ -24,9 +27,9 @@ class Moments:
 
         This is the receiver's own imbalance only if a carrier offset spins the signal's impropriety away.
         """
-        mean, sums = self.mean[:, None], self._sums
-        square = sums[..., 2] - sums[..., 3] + 2j * sums[..., 4] - 2 * mean * self._first + self._counts * mean**2
-        energy = (sums[..., 2] + sums[..., 3]).sum() - (self._counts * np.abs(mean) ** 2).sum()
+        mean = self.mean[:, None]
+        square = self._square - 2 * mean * self._first + self._counts * mean**2
+        energy = self._energy.sum() - (self._counts * np.abs(mean) ** 2).sum()
         ratio = complex(square.sum() / energy)
         if abs(square.mean()) ** 2 * square.size < 12 * square.var() or abs(ratio) > 0.9:
             return 0

@@ -15,6 +15,7 @@ from hwloop.phy.sync.spoilers import Dropouts, without_tone
 from hwloop.phy.sync.track import Tracker
 from hwloop.section import Section
 
+_MOST_DECIMATION = 1e5
 _DROPOUT_CELLS = 32
 CLEAR_PREAMBLE = 15
 """A strength that chance does not reach."""
@@ -47,10 +48,19 @@ class Frames:
 
     @classmethod
     def none(cls, layout: Layout) -> "Frames":
-        columns = (np.empty(0, kind) for kind in (np.int64, np.int64, bool, np.float64, np.float64, np.float32))
-        symbols, carriers = layout.waveform.symbols, layout.waveform.carriers
-        grids = (np.empty((0, *shape), np.complex64) for shape in ([carriers], [symbols, carriers], layout.fixed.shape))
-        return cls(*columns, *grids)
+        """An empty batch. It has the types and row shapes of any other."""
+        waveform = layout.waveform
+        return cls(
+            number=np.empty(0, np.int64),
+            start=np.empty(0, np.int64),
+            ok=np.empty(0, bool),
+            cfo_hz=np.empty(0, np.float64),
+            clock_ppm=np.empty(0, np.float64),
+            noise_variance=np.empty(0, np.float32),
+            channel=np.empty((0, waveform.carriers), np.complex64),
+            symbols=np.empty((0, waveform.symbols, waveform.carriers), np.complex64),
+            pilots=np.empty((0, *layout.fixed.shape), np.complex64),
+        )
 
     def __getitem__(self, chosen: slice | Array) -> "Frames":
         return Frames(*(getattr(self, field.name)[chosen] for field in fields(self)))
@@ -87,11 +97,11 @@ class Receiver:
                 "Frames can be recognised only with the seed that they were made from. Use the .bench.toml that "
                 "`hwloop generate` wrote beside the waveform, or give --seed."
             )
-        least = 2 * waveform.if_hz + waveform.occupied_hz
-        if rate_hz is not None and not least <= rate_hz <= 1e5 * waveform.sample_rate_hz:
+        least_hz, most_hz = waveform.least_rate_hz, _MOST_DECIMATION * waveform.sample_rate_hz
+        if rate_hz is not None and not least_hz <= rate_hz <= most_hz:
             raise InputError(
                 f"A sample rate of {rate_hz:g} Hz does not suit this waveform ({waveform.describe()}), which needs "
-                f"from {least:g} to {1e5 * waveform.sample_rate_hz:g} Hz. Check the rate and the bench."
+                f"from {least_hz:g} to {most_hz:g} Hz. Check the rate and the bench."
             )
         self.layout, self.stream = layout, stream if layout.header_rows else None
         self.options = options or SyncOptions()
@@ -145,7 +155,8 @@ class Receiver:
         tracker.refine(self.options.undo_rx_imbalance and not waveform.is_real)
         symbols, pilots, channel, noise, starts, intact = tracker.finish()
         starts = starts + block.offset
-        intact &= ~dropouts.within(*((starts + time) * self._step for time in self.layout.row_times[[0, -1]]))
+        first_row, last_row = ((starts + time) * self._step for time in self.layout.row_times[[0, -1]])
+        intact &= ~dropouts.within(first_row, last_row)
         if waveform.is_real:
             # Refer the IF to each frame's start, as the transmitter did, so that a steady link has a steady channel.
             turn = phasor(waveform.if_hz / waveform.sample_rate_hz * starts)[:, None]

@@ -10,6 +10,9 @@ _HOPS = 16
 """Places at which repetition is measured, per length of its window. A power of two."""
 _REPETITION = 10
 """Times its mean over noise that the squared correlation must reach."""
+_COLUMNS = 8
+_A_RE, _A_IM, _B_RE, _B_IM, _A_POWER, _B_POWER, _PRODUCT_RE, _PRODUCT_IM = range(_COLUMNS)
+"""The sums that are kept for each hop."""
 
 
 def repeating_places(block: Block, period: int, repeats: int, cell: int) -> tuple[Array, Array, float]:
@@ -23,7 +26,7 @@ def repeating_places(block: Block, period: int, repeats: int, cell: int) -> tupl
     first = max(0, block.begin - 2 * period)
     first += -(block.offset + first) % (hop * cell)
     span = block.samples[first : block.end + (repeats + 2) * period]
-    sums = np.empty((max(0, (len(span) - period) // (hop * cell)), 8))
+    sums = np.empty((max(0, (len(span) - period) // (hop * cell)), _COLUMNS))
     _hop_sums(span.view(np.float32), cell, hop, period, sums)
     metric, angle = np.zeros((2, max(0, len(sums) - _HOPS + 1)))
     repeating = _repetition_peaks(sums, hop * _HOPS, _REPETITION / (hop * _HOPS), metric, angle)
@@ -66,8 +69,9 @@ def _hop_sums(rails: Array, cell: int, hop: int, lag: int, sums: Array) -> None:
                 a_power, b_power = a_power + x_re * x_re + x_im * x_im, b_power + y_re * y_re + y_im * y_im
                 product_re, product_im = product_re + y_re * x_re + y_im * x_im, product_im + y_im * x_re - y_re * x_im
             out = first + index
-            sums[out, 0], sums[out, 1], sums[out, 2], sums[out, 3] = a_re, a_im, b_re, b_im
-            sums[out, 4], sums[out, 5], sums[out, 6], sums[out, 7] = a_power, b_power, product_re, product_im
+            sums[out, _A_RE], sums[out, _A_IM], sums[out, _B_RE], sums[out, _B_IM] = a_re, a_im, b_re, b_im
+            sums[out, _A_POWER], sums[out, _B_POWER] = a_power, b_power
+            sums[out, _PRODUCT_RE], sums[out, _PRODUCT_IM] = product_re, product_im
 
 
 @kernel
@@ -77,19 +81,20 @@ def _repetition_peaks(sums: Array, count: int, threshold: float, peaks: Array, a
     Each window's own mean is out, so DC scores 0.
     """
     metric, flat = np.zeros(len(peaks)), sums.reshape(-1)
-    span = 8
-    while span < 8 * _HOPS:  # Doubling, in place. A running sum would carry a loud frame's rounding into the silence.
+    # Add up each window's hops by doubling, in place. A running sum would carry a loud frame's rounding into silence.
+    span = _COLUMNS
+    while span < _COLUMNS * _HOPS:
         for index in range(len(flat) - span):
             flat[index] += flat[np.uint64(index + span)]
         span *= 2
     for index in range(len(peaks)):
-        a_re, a_im, b_re, b_im = sums[index, 0], sums[index, 1], sums[index, 2], sums[index, 3]
-        a_power = sums[index, 4] - (a_re * a_re + a_im * a_im) / count
-        b_power = sums[index, 5] - (b_re * b_re + b_im * b_im) / count
-        sums[index, 6] -= (b_re * a_re + b_im * a_im) / count
-        sums[index, 7] -= (b_im * a_re - b_re * a_im) / count
-        if a_power > 1e-11 * sums[index, 4] and b_power > 1e-11 * sums[index, 5]:
-            metric[index] = (sums[index, 6] ** 2 + sums[index, 7] ** 2) / (a_power * b_power)
+        a_re, a_im, b_re, b_im = sums[index, _A_RE], sums[index, _A_IM], sums[index, _B_RE], sums[index, _B_IM]
+        a_power = sums[index, _A_POWER] - (a_re * a_re + a_im * a_im) / count
+        b_power = sums[index, _B_POWER] - (b_re * b_re + b_im * b_im) / count
+        sums[index, _PRODUCT_RE] -= (b_re * a_re + b_im * a_im) / count
+        sums[index, _PRODUCT_IM] -= (b_im * a_re - b_re * a_im) / count
+        if a_power > 1e-11 * sums[index, _A_POWER] and b_power > 1e-11 * sums[index, _B_POWER]:
+            metric[index] = (sums[index, _PRODUCT_RE] ** 2 + sums[index, _PRODUCT_IM] ** 2) / (a_power * b_power)
     over = 0
     for index in range(len(peaks)):
         if metric[index] > threshold:
@@ -98,5 +103,6 @@ def _repetition_peaks(sums: Array, count: int, threshold: float, peaks: Array, a
                 if metric[other] > metric[index] or (metric[other] == metric[index] and other < index):
                     break
             else:
-                peaks[index], angles[index] = metric[index], np.arctan2(sums[index, 7], sums[index, 6])
+                peaks[index] = metric[index]
+                angles[index] = np.arctan2(sums[index, _PRODUCT_IM], sums[index, _PRODUCT_RE])
     return over

@@ -8,6 +8,7 @@ from scipy import fft
 from hwloop.arrays import Array, phasor, power
 
 _PROBES = 8
+"""A run is seen as this many zeros at even steps, so most samples are never looked at."""
 _TONE_PIECE = 2**14
 
 

@@ -1,5 +1,6 @@
 """Following a batch of frames from their preambles to their payload."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from hwloop.arrays import Array, cache_slices, phasor, power
 from hwloop.phy import detectors
 from hwloop.phy.identity import Stream
-from hwloop.phy.layout import Layout
+from hwloop.phy.layout import GROUP_VALUES, Layout
 from hwloop.phy.sync import echoes
 from hwloop.phy.sync.compare import Comparison
 from hwloop.phy.sync.dc import DcFit, dc_response
@@ -19,6 +20,9 @@ from hwloop.phy.windows import Mixer
 
 _FIRST_HORIZON = 4800
 """Cells over which 100 ppm of clock offset stays within what one measurement of delay can see."""
+_MOST_PASSES = 4
+_SETTLED_CELLS, _SETTLED_SHARE = 0.1, 0.9
+"""Timing is refined until no row of that share of the frames moves by as much."""
 
 
 class Tracked(NamedTuple):
@@ -83,21 +87,15 @@ class Tracker:
         while groups < len(ends):
             groups = max(groups + 1, int(np.searchsorted(ends, horizon)))
             horizon = 4 * ends[groups - 1]
-            for _ in range(4):
+            for _ in range(_MOST_PASSES):
                 comparison, _ = self._compare(self._demodulate_known(groups * layout.group_rows))
                 self._follow_dc(comparison)
                 self._follow_carrier(comparison)
-                if np.mean(self._follow_clock(comparison) < 0.1 * cell) > 0.9:
+                if np.mean(self._follow_clock(comparison) < _SETTLED_CELLS * cell) > _SETTLED_SHARE:
                     break
         if undo_rx_imbalance:
             self._undo_rx_imbalance()
-        # Turning the outputs stands in for resampling only as long as the error of doing so is lost in the noise.
-        drift = np.median(self.clock)
-        error = (np.pi * self.modem.carriers * drift) ** 2 / 36
-        if self.modem.alpha < 1:
-            error += min(abs(drift) * layout.length, 1) ** 2 / (6 * self.modem.carriers * cell**2)
-        can_resample = self.modem.alpha / cell < 0.85
-        self._stretched = can_resample and error > 0.01 * np.median(comparison.phase_variances[:, 0]) * 128
+        self._stretched = self._needs_resampling(comparison)
 
     def finish(self) -> Tracked:
         """Follow the phase through each whole frame, fit its channel, and demodulate its payload."""
@@ -126,6 +124,17 @@ class Tracker:
             symbols *= track.undo(layout.payload_rows)
         starts = self._times(np.arange(1))[:, 0] - layout.row_times[0] + strongest_delay(modem, gains)
         return Tracked(symbols, received, gains[:, layout.payload_carriers], noise, starts, intact)
+
+    def _needs_resampling(self, comparison: Comparison) -> bool:
+        """Turning the outputs stands in for resampling only as long as the error of doing so is lost in the noise."""
+        modem, drift = self.modem, np.median(self.clock)
+        # Both are against the signal's power. A clock offset makes the carriers leak into each other.
+        noise = 2 * GROUP_VALUES * np.median(comparison.phase_variances[:, 0])
+        error = (np.pi * modem.carriers * drift) ** 2 / 36
+        if modem.alpha < 1:
+            error += min(abs(drift) * self.layout.length, 1) ** 2 / (6 * modem.carriers * modem.oversampling**2)
+        has_guard_band = modem.alpha / modem.oversampling < 0.85
+        return bool(has_guard_band and error > 0.01 * noise)
 
     def _times(self, rows: Array) -> Array:
         """Where the windows of those rows open. With a prefix, the one at mid-frame is on a whole sample."""
@@ -165,7 +174,7 @@ class Tracker:
 
     def _follow_carrier(self, comparison: Comparison) -> tuple[Array, Array]:
         start, growth = comparison.phase_line()
-        self.mixer = Mixer(self.mixer.dc, self.mixer.cfo + growth / (2 * np.pi), self.mixer.reference)
+        self.mixer = replace(self.mixer, cfo=self.mixer.cfo + growth / (2 * np.pi))
         return start, growth
 
     def _follow_clock(self, comparison: Comparison) -> Array:
@@ -181,7 +190,7 @@ class Tracker:
         rows = self.layout.known_rows[: comparison.residual.shape[1] * self.layout.group_rows]
         spin = phasor(-self.mixer.cfo[:, None] * (self._times(rows) - self.mixer.reference[:, None]))
         fit = DcFit(self.layout, comparison, self.mixer.cfo, spin, self.known[0, : len(rows)] != 0, self._leak != 0)
-        self.mixer = Mixer(self.mixer.dc + fit.dc, self.mixer.cfo, self.mixer.reference)
+        self.mixer = replace(self.mixer, dc=self.mixer.dc + fit.dc)
         self._leak = self._leak + fit.leak
         return fit
 
@@ -195,7 +204,7 @@ class Tracker:
             balanced *= np.complex64(-image)
             balanced += self.samples
             self.samples = balanced
-            self.mixer = Mixer(self.mixer.dc - image * self.mixer.dc.conj(), self.mixer.cfo, self.mixer.reference)
+            self.mixer = replace(self.mixer, dc=self.mixer.dc - image * self.mixer.dc.conj())
             self._follow_dc(self._compare(self._demodulate_known(len(self.layout.known_rows)))[0])
 
     def _fit_channel(self, received: Array, rough: Array) -> tuple[Array, Array]:
