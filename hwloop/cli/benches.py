@@ -8,6 +8,7 @@ import typer
 from hwloop.cli.app import Force, Json, command
 from hwloop.cli.completion import complete_bench
 from hwloop.cli.display import print_json, print_table
+from hwloop.errors import InputError
 
 
 @command("init")
@@ -22,6 +23,8 @@ def init(
     """List the shipped benches, or copy one here to edit."""
     from hwloop.bench.shipped import init_bench, shipped_benches
 
+    if name is None and out is not None:
+        raise InputError(f"Name the bench to copy, as in `hwloop init sim-vlc --out {out}`.")
     if name is not None:
         path = init_bench(name, out, force=force)
         if as_json:

@@ -105,6 +105,8 @@ def write_report(
         raise InputError(f"A report is a web page, so its name must end in .html, and {out} does not.")
     if figure_format not in FIGURE_FORMATS:
         raise InputError(f"--format {figure_format}: must be one of {', '.join(FIGURE_FORMATS)}.")
+    if figures is None and figure_format != "pdf":
+        raise InputError(f"--format {figure_format} is for the files that --figures DIR saves. Give that too.")
     require_new(out, force)
     findings = collect_findings(paths, receivers, **options)
     sections = _sections(findings)

@@ -31,3 +31,8 @@ def test_a_sweeps_table_shows_faults_that_a_retry_made_good(cli):
     line = "capture sim-awgn --frames 4 --seed 1 --set run.frames_per_burst=1 --set run.retries=20"
     rows = cli(f"{line} --sweep radio.faults.overflow=0,0.7").stdout.splitlines()[3:5]
     assert ["overflow in" in row for row in rows] == [False, True]
+
+
+def test_an_option_that_would_do_nothing_is_refused(cli):
+    assert "Name the bench" in cli("init --out mine.toml", 2).stderr
+    assert "--figures DIR" in cli("report a.h5 --format png", 2).stderr
