@@ -32,7 +32,9 @@ class _CompileNotice(event.Listener):  # type: ignore[misc]
     def on_start(self, compiling: Any) -> None:
         if not self.said and compiling.data["dispatcher"].py_func.__module__.startswith("hwloop"):
             self.said = True
-            logging.getLogger("hwloop").info("Compiling for this computer. It takes some seconds, and happens once.")
+            logging.getLogger("hwloop").info(
+                "Compiling a part of hwloop that is new to this computer. It takes some seconds, once."
+            )
 
     def on_end(self, compiling: Any) -> None:
         pass

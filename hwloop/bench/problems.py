@@ -51,6 +51,8 @@ def _sentence(details: ErrorDetails, prefix: list[str], fields: dict[str, FieldI
 def _suggestion(key: str, fields: dict[str, FieldInfo]) -> str:
     table, _, name = key.rpartition(".")
     siblings = {known.rpartition(".")[2]: known for known in fields if known.rpartition(".")[0] == table}
+    if name.startswith(("snr", "esn0")) and "channel.ebn0_db" in fields:
+        return "The noise is set by channel.ebn0_db."
     nearest = [siblings[match] for match in get_close_matches(name, siblings, 1)]
     nearest += [known for known in fields if known.rpartition(".")[2].startswith(name)]
     nearest += get_close_matches(key, fields, 1, 0.75)

@@ -123,7 +123,10 @@ def is_simulated(bench: Bench) -> bool:
 
 def require_radio(bench: Bench) -> None:
     if bench.radio is None:
-        raise InputError(f"The bench {bench.origin} has no [radio] table, so it serves only `hwloop import`.")
+        raise InputError(
+            f"The bench {bench.origin} has no [radio] table, so it serves only `hwloop generate` and `hwloop import`. "
+            'To simulate it, add [radio] with driver = "sim".'
+        )
 
 
 @contextmanager

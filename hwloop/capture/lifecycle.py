@@ -10,16 +10,24 @@ from filelock import FileLock, Timeout
 
 from hwloop import __version__
 from hwloop.bench.signals import uninterrupted
+from hwloop.capture.hdf5 import open_hdf5
 from hwloop.capture.schema import FORMAT, FORMAT_VERSION, CapturePaths
 from hwloop.capture.writer import CaptureWriter
 from hwloop.errors import InputError
 from hwloop.files import naming_open_files, require_folder, require_new
+
+_OTHER_FORMATS = ".sigmf", ".sigmf-meta", ".sigmf-data", ".mat", ".npy", ".npz", ".csv"
 
 
 @contextmanager
 def claim(path: str | Path) -> Iterator[CapturePaths]:
     """The sole right to write a capture. A lock dies with its process, so a crash leaves none."""
     paths = CapturePaths.of(path)
+    if paths.target.suffix.lower() in _OTHER_FORMATS:
+        raise InputError(
+            f"A capture is HDF5, which the name {paths.target.name} would hide. End it in .h5; `hwloop export` then "
+            "converts it."
+        )
     require_folder(paths.target)
     with ExitStack() as stack:
         try:
@@ -38,11 +46,19 @@ def claim(path: str | Path) -> Iterator[CapturePaths]:
 
 
 def require_free(paths: CapturePaths, force: bool) -> None:
-    require_new(paths.target, force)
-    if paths.partial.exists() and not force:
+    if not force and (paths.partial.exists() or _is_unfinished(paths.target)):
+        begun = paths.partial if paths.partial.exists() else paths.target
         raise InputError(
-            f"{paths.partial} holds an unfinished capture. Finish it with --resume, or give --force to start again."
+            f"{begun} holds an unfinished capture. Finish it with `hwloop capture --resume`, choose another name, or "
+            "give --force to discard it."
         )
+    require_new(paths.target, force)
+
+
+def _is_unfinished(path: Path) -> bool:
+    with suppress(OSError, KeyError), open_hdf5(path, "r") as file:
+        return not file.attrs["complete"] and "source" not in file.attrs
+    return False
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from typing import Any
 
 from hwloop.bench.config import Bench
 from hwloop.bench.loading import BenchLike, load_bench, with_seed
-from hwloop.bench.session import Rig, is_simulated, open_bench
+from hwloop.bench.session import Rig, is_simulated, open_bench, require_radio
 from hwloop.bench.signals import interruptible
 from hwloop.bench.sweep import with_sweep
 from hwloop.capture.burst import frames_per_burst
@@ -58,6 +58,7 @@ def run_capture(
         raise InputError("--resume keeps what is recorded and --force discards it. Choose one.")
     bench = with_sweep(load_bench(bench), sweep)
     fresh = Plan.of(with_seed(bench))
+    require_radio(bench)
     with interruptible(), claim(path) as paths:
         plan, positions = (_begun(paths, bench) if resume else None) or (fresh, None)
         if not resume:

@@ -191,9 +191,9 @@ class Capture:
         """The keys of the sweep, slowest first."""
         return list(tomllib.loads(self.attributes["bench"]).get("sweep", {}))
 
-    def verify(self) -> None:
-        """Read every dataset, so that any corruption is reported."""
-        for point in self.recorded:
+    def verify(self, points: list[Point] | None = None) -> None:
+        """Read every dataset, or those of `points`, so that any corruption is reported."""
+        for point in points or self.recorded:
             for name in point.datasets:
                 for _ in point.column(name).batches():
                     pass

@@ -36,9 +36,18 @@ def select_points(
     return chosen
 
 
+def chosen_points(capture: Capture, points: PointChoice, where: Mapping[str, Any] | None) -> list[Point] | None:
+    """As `select_points`, or None for the whole capture, its repeat included, if there is no choice to make."""
+    return select_points(capture, points, where) if where or not _is_all(points) else None
+
+
+def _is_all(points: PointChoice) -> bool:
+    return points is None or (isinstance(points, str) and points.strip().lower() == "all")
+
+
 def _indices(capture: Capture, points: PointChoice) -> list[int]:
     count = len(capture.points)
-    if points is None or (isinstance(points, str) and points.strip().lower() == "all"):
+    if _is_all(points):
         return list(range(count))
     parts = points.split(",") if isinstance(points, str) else points if isinstance(points, Iterable) else [points]
     texts = [str(part).strip() for part in parts]

@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from hwloop.arrays import decibels, power
 from hwloop.bench.sweep import OPERATING_KEYS
 from hwloop.capture.reader import Capture, NothingSaved, Point, open_capture
 from hwloop.capture.schema import DEAD, DONE, CapturePaths
+from hwloop.capture.selection import PointChoice, chosen_points
 from hwloop.errors import InputError, RunError
 from hwloop.results import Result
 
@@ -25,6 +27,8 @@ _CLOSING_S = 1.0
 class PointSummary(Result):
     """Figures cover the frames that arrived whole. None stands for what is unknown."""
 
+    point: int
+    """Its index in the file."""
     settings: dict[str, Any]
     status: str
     samples: int
@@ -79,11 +83,11 @@ class Summary(Result):
     """A sweep's first point, measured again at the end."""
     drift: Drift | None = None
     best_point: int | None = None
-    """In a sweep of bias or drive, the index of the best operating point."""
+    """In a sweep of bias or drive, the file's index of the best operating point."""
 
     def require_success(self) -> None:
         """Raise `LinkError` if any point failed."""
-        failed = [(index, point.problem) for index, point in enumerate(self.points) if point.problem]
+        failed = [(point.point, point.problem) for point in self.points if point.problem]
         if not failed and self.repeat is not None and self.repeat.problem:
             raise LinkError(f"The first point failed when it was measured again. {self.repeat.problem}", self)
         if failed:
@@ -101,16 +105,17 @@ class LinkError(RunError):
         self.summary = summary
 
 
-def inspect_capture(path: str | Path) -> Summary:
-    """Check every dataset's checksums, and summarise the capture."""
+def inspect_capture(path: str | Path, points: PointChoice = None, where: Mapping[str, Any] | None = None) -> Summary:
+    """Check every dataset's checksums, and summarise the capture. `points` and `where` limit both to some points."""
     running = CapturePaths.of(path).journal.exists()
     try:
         with open_capture(path) as capture:
-            capture.verify()
-            return summarise(capture)
+            chosen = chosen_points(capture, points, where)
+            capture.verify(chosen)
+            return summarise(capture, chosen)
     except InputError as error:
         if running and not isinstance(error, NothingSaved) and _has_finished(path):
-            return inspect_capture(CapturePaths.of(path).target)
+            return inspect_capture(CapturePaths.of(path).target, points, where)
         raise
 
 
@@ -120,10 +125,11 @@ def _has_finished(path: str | Path) -> bool:
     return not CapturePaths.of(path).journal.exists()
 
 
-def summarise(capture: Capture) -> Summary:
-    points, version = [summarise_point(point) for point in capture.points], capture.attributes["format_version"]
+def summarise(capture: Capture, chosen: list[Point] | None = None) -> Summary:
+    points = [summarise_point(point) for point in chosen or capture.points]
+    version = capture.attributes["format_version"]
     summary = Summary(str(capture.path), capture.complete, capture.simulated, version, capture.swept, points)
-    if capture.repeat is not None:
+    if capture.repeat is not None and chosen is None:
         summary.repeat = summarise_point(capture.repeat)
         summary.drift = _drift(points[0], summary.repeat)
     if any(key in OPERATING_KEYS for key in summary.swept):
@@ -134,8 +140,8 @@ def summarise(capture: Capture) -> Summary:
 def best_point(points: list[PointSummary]) -> int | None:
     """The one with the lowest EVM among those that lost at most 1% of their frames."""
     candidates = [
-        (point.evm_db, index)
-        for index, point in enumerate(points)
+        (point.evm_db, point.point)
+        for point in points
         if point.evm_db is not None and point.status == DONE and not point.problem
         if 100 * (point.frames_lost or 0) <= (point.frames_sent or 0)
     ]
@@ -156,7 +162,9 @@ def summarise_point(point: Point) -> PointSummary:
     bursts, samples = point.bursts, len(point.rx_samples)
     faults = Counter(fault for listed in bursts["faults"] for fault in listed.decode().split(",") if fault)
     clipped = float(bursts["rx_clipped"].sum() / max(samples, 1))
-    summary = PointSummary(point.settings, point.status, samples, point.sample_rate_hz, dict(faults), clipped)
+    summary = PointSummary(
+        point.index, point.settings, point.status, samples, point.sample_rate_hz, dict(faults), clipped
+    )
     if clipped > _CLIPPING_TO_MENTION:
         summary.warnings.append(f"Clipping: {clipped:.1%} of the received samples are at full scale. Lower the gain.")
     if point.status == DEAD:

@@ -17,7 +17,8 @@ from hwloop.bench.signals import interruptible
 from hwloop.capture import rows
 from hwloop.capture.lifecycle import claim, require_free, write_whole_capture
 from hwloop.capture.reader import open_capture
-from hwloop.capture.schema import CapturePaths, point_name
+from hwloop.capture.schema import REPEAT, CapturePaths, point_name
+from hwloop.capture.selection import PointChoice
 from hwloop.capture.summary import LinkError, Summary, summarise
 from hwloop.errors import InputError
 from hwloop.exchange.recording import Recording
@@ -42,14 +43,17 @@ def import_recording(
     rate_hz: float | None = None,
     channel: str | None = None,
     overrides: Mapping[str, Any] | None = None,
+    points: PointChoice = None,
+    where: Mapping[str, Any] | None = None,
     force: bool = False,
     progress: Progress | None = None,
 ) -> Summary:
     """Store a recording's samples and, given the `bench` that it was sent with, its frames.
 
     `channel` names one of the file's signals, or two as `"I,Q"`. `rate_hz` defaults to the file's, then to the
-    waveform's. Given a capture, sync runs again on every point, with its stored bench unless there is a `bench`.
-    `overrides` changes either bench. If no frame is found, `LinkError` says why and nothing is written.
+    waveform's. Given a capture, sync runs again with its stored bench unless there is a `bench`; `points` and
+    `where` keep only some of its points, which are numbered afresh. `overrides` changes either bench.
+    If no frame is found, `LinkError` says why and nothing is written.
     """
     source = Path(source)
     bench = None if bench is None else load_bench(bench, {**(overrides or {}), "sweep": None})
@@ -59,13 +63,13 @@ def import_recording(
     if source.exists() and any(file.exists() and source.samefile(file) for file in (written.target, written.partial)):
         raise InputError(f"{source} would replace itself. Choose another name for the capture.")
     complex_link = bench is not None and not bench.waveform.is_real
-    with interruptible(), open_source(source, dtype, channel, complex_link) as opened:
+    with interruptible(), open_source(source, dtype, channel, complex_link, points, where) as opened:
         if not (total := sum(recording.length for recording in opened.recordings)):
             raise InputError(f"{source} holds no samples.")
-        points = [_plan(source, opened, index, bench, overrides, rate_hz) for index in range(len(opened.recordings))]
-        for point in points:
+        planned = [_plan(source, opened, index, bench, overrides, rate_hz) for index in range(len(opened.recordings))]
+        for point in planned:
             point.receiver()  # It refuses a rate that cannot hold the waveform, before anything is written.
-        sizes = (rows.stored_bytes(point.bench, point.recording.length, point.rate_hz) for point in points)
+        sizes = (rows.stored_bytes(point.bench, point.recording.length, point.rate_hz) for point in planned)
         require_space(Path(path), sum(sizes))
         done = 0
 
@@ -77,8 +81,8 @@ def import_recording(
 
         with claim(path) as paths:
             require_free(paths, force)
-            with write_whole_capture(paths, source=source.name, **_description(opened, points)) as writer:
-                problems = [store_point(writer, point, advance) for point in points]
+            with write_whole_capture(paths, source=source.name, **_description(opened, planned)) as writer:
+                problems = [store_point(writer, point, advance) for point in planned]
                 if all(problems):
                     raise LinkError(str(problems[0]))
             with open_capture(paths.target) as capture:
@@ -93,8 +97,7 @@ def _description(source: Source, points: list[PointImport]) -> dict[str, Any]:
     if table and len(points) > 1 and (sweep := _sweep(source)):
         table["sweep"] = sweep
     simulated = source.origin is not None and source.origin.simulated
-    complete = source.capture is None or source.capture.complete
-    return {"bench": tomli_w.dumps(table), "simulated": simulated, "complete": complete}
+    return {"bench": tomli_w.dumps(table), "simulated": simulated, "complete": source.complete}
 
 
 def _sweep(source: Source) -> dict[str, Any]:
@@ -110,7 +113,7 @@ def _plan(
     rate_hz: float | None,
 ) -> PointImport:
     origin = source.origin.points[index] if source.origin else None
-    earlier = source.capture.recorded[index] if source.capture else None
+    earlier = source.earlier[index] if source.earlier else None
     stored = tomllib.loads(origin.bench) if origin else {}
     if given is not None:
         table = _with_what_was_sent(given, stored, list(_sweep(source)))
@@ -120,7 +123,7 @@ def _plan(
     bench, recording = _frames_bench(table), source.recordings[index]
     seed = bench.run.seed if bench else None
     return PointImport(
-        name=earlier.name if earlier else point_name(index),
+        name=REPEAT if earlier and earlier.name == REPEAT else point_name(index),
         recording=recording,
         rate_hz=_rate(path, recording, bench, rate_hz),
         bench=bench,

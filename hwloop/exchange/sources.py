@@ -1,18 +1,20 @@
 """Opening a recording of any format."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
 
 from hwloop.arrays import Array, peak_rail
-from hwloop.capture.reader import Capture, open_capture
+from hwloop.capture.reader import Point, open_capture
 from hwloop.capture.schema import FORMAT
+from hwloop.capture.selection import PointChoice, chosen_points
 from hwloop.errors import HwloopError, InputError
 from hwloop.exchange.channels import choose_channel, interleaved
 from hwloop.exchange.origin import Origin
@@ -37,12 +39,19 @@ class Source:
     recordings: list[Recording]
     """One, or one for each point of a capture or of its export."""
     origin: Origin | None = None
-    capture: Capture | None = None
+    earlier: list[Point] | None = None
+    """If the file is a capture, each recording's point."""
+    complete: bool = True
 
 
 @contextmanager
 def open_source(
-    path: Path, dtype: str | None = None, channel: str | None = None, complex_link: bool = False
+    path: Path,
+    dtype: str | None = None,
+    channel: str | None = None,
+    complex_link: bool = False,
+    points: PointChoice = None,
+    where: Mapping[str, Any] | None = None,
 ) -> Iterator[Source]:
     """The format goes by the suffix. With another suffix, a file is raw samples of `dtype`."""
     if not path.is_file():
@@ -52,14 +61,17 @@ def open_source(
     dtype = dtype and resolve_dtype(dtype)
     with ExitStack() as stack:
         if not _is_capture(path):
+            if points is not None or where:
+                raise InputError(f"{path} is not a capture, so --points and --where do not apply. Leave them out.")
             yield _open_recording(path, dtype, channel, complex_link, stack)
             return
         if dtype or channel:
             raise InputError(f"{path} is a capture, so --dtype and --channel do not apply. Leave them out.")
         capture = stack.enter_context(open_capture(path))
-        columns = [(point.rx_samples, point.sample_rate_hz) for point in capture.recorded]
+        earlier = chosen_points(capture, points, where) or capture.recorded
+        columns = [(point.rx_samples, point.sample_rate_hz) for point in earlier]
         recordings = [Recording(len(samples), samples.batches, rate_hz) for samples, rate_hz in columns]
-        yield Source(recordings, Origin.of(capture, capture.recorded), capture)
+        yield Source(recordings, Origin.of(capture, earlier), earlier, capture.complete)
 
 
 def _open_recording(path: Path, dtype: str | None, channel: str | None, complex_link: bool, stack: ExitStack) -> Source:

@@ -217,3 +217,19 @@ def test_a_console_that_lacks_a_letter_still_gets_the_summary(tmp_path):
     words = [sys.executable, "-m", "hwloop", "capture", "--frames", "1", "--set", "notes.room=\u65e5"]
     result = subprocess.run(words, cwd=tmp_path, env=os.environ | {"PYTHONIOENCODING": "cp1252"}, capture_output=True)
     assert (result.returncode, result.stdout.split()[-1]) == (0, b"\\u65e5")
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("sim-awgn --out run.MAT", "hwloop export"),
+        ("sim-awgn --set channel.snr_db=10", "channel.ebn0_db"),
+        ("bare.toml", 'driver = "sim"'),
+    ],
+)
+def test_a_newcomers_slip_is_refused_with_its_remedy_before_anything_starts(cli, line, words):
+    Path("bare.toml").write_text("[waveform]\nsubcarriers = 32\n")
+    errors = cli(f"capture {line}", status=2).stderr
+    assert words in errors
+    assert "Seed" not in errors
+    assert [path.name for path in Path().iterdir()] == ["bare.toml"]

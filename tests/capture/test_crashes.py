@@ -145,6 +145,15 @@ def test_an_interrupted_force_keeps_the_old_file_until_the_new_one_is_whole(cli,
     assert [path.name for path in Path().iterdir()] == ["run.h5"]
 
 
+def test_running_an_interrupted_command_again_offers_resume(cli, monkeypatch):
+    with monkeypatch.context() as patch:
+        lose_the_device(patch, (0, 2), KeyboardInterrupt())
+        cli(LINE, status=130)
+    assert "--resume" in cli(LINE, status=2).stderr
+    cli(f"{LINE} --resume")
+    assert "--resume" not in cli(LINE, status=2).stderr
+
+
 def test_a_stalled_disk_does_not_hold_up_the_next_bursts(cli, monkeypatch):
     write_at, exchange, third_burst = journal._write_at, SimRadio.exchange, threading.Event()
 

@@ -158,3 +158,20 @@ def test_hdf5_does_not_keep_the_metadata_of_every_point_in_memory(cli):
         capture.verify()
         _, _, cached_bytes, _ = capture.points[0].rx_samples.dataset.file.id.get_mdc_size()
     assert cached_bytes <= 2**19
+
+
+def test_some_points_are_inspected_or_synchronised_again_alone(cli):
+    whole = hwloop.run_capture(
+        hwloop.load_bench("sim-vlc", {"run.frames": 2}), "s.h5", sweep={"drive.vpp": [0.2, 0.5, 1.0]}
+    )
+    assert hwloop.inspect_capture("s.h5", "all") == whole
+    some = hwloop.inspect_capture("s.h5", "2,0")
+    assert (some.points, some.best_point, some.drift) == ([whole.points[2], whole.points[0]], 2, None)
+    assert [point.point for point in hwloop.inspect_capture("s.h5", where={"drive.vpp": 0.5}).points] == [1]
+
+    again = hwloop.import_recording("s.h5", "again.h5", points=[1, 2])
+    assert again.points == [replace(point, point=index) for index, point in enumerate(whole.points[1:])]
+    assert again.repeat is None
+    Path("raw.cf32").write_bytes(bytes(80))
+    with pytest.raises(hwloop.InputError, match="not a capture"):
+        hwloop.import_recording("raw.cf32", "raw.h5", rate_hz=1e6, points=0)
