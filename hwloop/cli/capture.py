@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from hwloop.cli.app import Force, FrameCount, Json, Seed, Settings, chosen_bench, command
+from hwloop.cli.app import Force, FrameCount, Json, Points, Seed, Settings, Where, chosen_bench, command
 from hwloop.cli.completion import complete_bench, complete_key
 from hwloop.cli.display import progress_bar
 from hwloop.cli.summaries import print_summary, showing_failures
@@ -63,9 +63,13 @@ def capture(
 
 @command("inspect")
 def inspect(
-    path: Annotated[Path, typer.Argument(metavar="CAPTURE", help="A capture file.")], as_json: Json = False
+    path: Annotated[Path, typer.Argument(metavar="CAPTURE", help="A capture file.")],
+    points: Points = None,
+    where: Where = None,
+    as_json: Json = False,
 ) -> None:
     """Check a capture, and show what is in it."""
+    from hwloop.bench.keys import parse_assignments
     from hwloop.capture.summary import inspect_capture
 
-    print_summary(inspect_capture(path), as_json)
+    print_summary(inspect_capture(path, points=points, where=parse_assignments(where or [])), as_json)

@@ -71,6 +71,8 @@ def import_(
     out: Annotated[
         Path | None, typer.Option("--out", "-o", help="The HDF5 file to write. Default: captures/FILE.h5.")
     ] = None,
+    points: Points = None,
+    where: Where = None,
     settings: Settings = None,
     force: Force = False,
     as_json: Json = False,
@@ -91,6 +93,8 @@ def import_(
             rate_hz=rate,
             channel=channel,
             overrides=overrides,
+            points=points,
+            where=parse_assignments(where or []),
             force=force,
             progress=progress,
         )

@@ -31,23 +31,28 @@ def print_summary(summary: "Summary", as_json: bool) -> None:
         return
     marks = ["simulated"] * summary.simulated + ["incomplete"] * (not summary.complete)
     typer.echo(summary.path + (f" ({', '.join(marks)})" if marks else ""))
-    if len(summary.points) == 1 and not summary.swept:
-        print_table(list(_details(summary.points[0])))
+    if len(summary.points) == 1:
+        (only,) = summary.points
+        place = [("Point", f"{only.point} ({_place(summary, only)})")] if summary.swept else []
+        print_table([*place, *_details(only)])
     elif summary.points:
         _print_points(summary)
-    for index, point in enumerate(summary.points):
+    for point in summary.points:
         for remark in filter(None, [point.problem, *point.warnings]):
-            typer.echo(f"Point {index}: {remark}" if len(summary.points) > 1 else remark)
+            typer.echo(f"Point {point.point}: {remark}" if len(summary.points) > 1 else remark)
     if drift := summary.drift:
         change = (
             f"point 0, measured again, moved by {drift.evm_db:+z.2f} dB in EVM and {drift.gain_db:+z.2f} dB in gain"
         )
         caution = " Smaller differences between points may be drift too."
         typer.echo(f"Drift: {change}.{caution}" if drift.significant else f"No drift: {change}.")
-    if summary.best_point is not None:
-        best = summary.points[summary.best_point]
-        where = ", ".join(f"{key} = {best.settings.get(key)}" for key in summary.swept)
-        typer.echo(f"Best operating point: {summary.best_point} ({where}), with EVM {best.evm_db:.1f} dB.")
+    if summary.best_point is not None and len(summary.points) > 1:
+        best = next(point for point in summary.points if point.point == summary.best_point)
+        typer.echo(f"Best operating point: {best.point} ({_place(summary, best)}), with EVM {best.evm_db:.1f} dB.")
+
+
+def _place(summary: "Summary", point: "PointSummary") -> str:
+    return ", ".join(f"{key} = {point.settings.get(key)}" for key in summary.swept)
 
 
 def _details(point: "PointSummary") -> Iterator[tuple[str, str]]:
@@ -90,7 +95,7 @@ def _faults(point: "PointSummary") -> list[str]:
 def _print_points(summary: "Summary") -> None:
     rows = [
         [
-            str(index),
+            str(point.point),
             *(str(point.settings.get(key, "-")) for key in summary.swept),
             format_number(point.frames_found, "{:,}"),
             format_number(point.frames_lost, "{:,}"),
@@ -100,6 +105,6 @@ def _print_points(summary: "Summary") -> None:
             point.receiver or "-",
             ", ".join([point.status] * (point.status != "done") + _faults(point)),
         ]
-        for index, point in enumerate(summary.points)
+        for point in summary.points
     ]
     print_table(rows, ["Point", *summary.swept, "Frames", "Lost", "SNR dB", "EVM dB", "BER", "Receiver", ""])

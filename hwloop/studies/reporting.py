@@ -55,7 +55,7 @@ def collect_findings(
 
     `x` is the setting to draw against. By default it is a swept key, or else what differs between the captures.
     """
-    listed = list({path.resolve(): path for path in path_list(paths)}.values())
+    listed = path_list(paths)
     points = points if points is None or isinstance(points, str | int) else list(points)
     files: list[CaptureFile] = []
     entries: list[Entry] = []

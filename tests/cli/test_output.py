@@ -36,3 +36,15 @@ def test_a_sweeps_table_shows_faults_that_a_retry_made_good(cli):
 def test_an_option_that_would_do_nothing_is_refused(cli):
     assert "Name the bench" in cli("init --out mine.toml", 2).stderr
     assert "--figures DIR" in cli("report a.h5 --format png", 2).stderr
+
+
+def test_inspect_and_import_choose_points(cli):
+    cli("capture sim-vlc --frames 2 --seed 1 --sweep drive.vpp=1,2,4,12 --out s.h5")
+    rows = cli("inspect s.h5 --points 2,3").stdout.splitlines()
+    assert [row.split()[:2] for row in rows[3:5]] == [["2", "4.0"], ["3", "12.0"]]
+    assert rows[-1].startswith("Best operating point: 2 (drive.vpp = 4.0)")
+    one = cli("inspect s.h5 --where drive.vpp=2").stdout
+    assert "1 (drive.vpp = 2.0)" in one
+    assert "by subcarrier" in one
+    (kept,) = cli("import s.h5 --where drive.vpp=4 --out t.h5 --json")["points"]
+    assert kept["settings"]["drive.vpp"] == 4
