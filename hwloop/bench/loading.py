@@ -12,6 +12,7 @@ import numpy as np
 import tomli_w
 
 from hwloop.bench.config import ROLES, Bench
+from hwloop.bench.devices import DeviceConfig
 from hwloop.bench.keys import assign, flatten, tidy_key
 from hwloop.bench.problems import show, validated
 from hwloop.bench.registry import device_class
@@ -57,15 +58,20 @@ def bench_from_table(table: dict[str, Any], origin: str) -> Bench:
     return bench
 
 
-def load_devices(name_or_path: BenchLike, overrides: Mapping[str, Any] | None = None) -> Bench:
-    """Only a bench's device tables, with no check of its limits: enough to switch off, and too little to switch on."""
-    table, origin, folder = _source(name_or_path)
+def load_devices(name_or_path: BenchLike, overrides: Mapping[str, Any] | None = None) -> tuple[Bench, dict[str, str]]:
+    """Only a bench's valid device tables, and by role what is wrong with the others.
+
+    Its limits are not checked: this is enough to switch off, and too little to switch on.
+    """
+    table, origin, _ = _source(name_or_path)
     _override(table, overrides or {})
-    bench = _validate({role: table[role] for role in ROLES if role in table}, folder)
+    devices, problems = _validate_devices(table)
+    if not devices:
+        nothing = f"The bench {origin} names no device, so there is nothing to switch off."
+        raise InputError("\n".join(problems.values()) or nothing)
+    bench = validated(Bench, devices)
     bench._origin = origin
-    if not bench.devices:
-        raise InputError(f"The bench {origin} names no device, so there is nothing to switch off.")
-    return bench
+    return bench, problems
 
 
 def _source(name_or_path: BenchLike | None) -> tuple[dict[str, Any], str, Path]:
@@ -181,18 +187,24 @@ def _validate(table: dict[str, Any], folder: Path) -> Bench:
         name = waveform.get("modulation")
         if isinstance(name, str) and name not in BITS_BY_NAME and (folder / name).is_file():
             waveform["points"] = read_table(folder / name)
-    problems = []
-    for role in ROLES:
-        if isinstance(table.get(role), dict):
-            try:
-                table[role] = validated(device_class(role, table[role].get("driver")).Config, table[role], [role])
-            except InputError as error:
-                problems.append(str(error))
+    devices, problems = _validate_devices(table)
     if problems:
-        raise InputError("\n".join(problems))
-    bench = validated(Bench, table)
+        raise InputError("\n".join(problems.values()))
+    bench = validated(Bench, table | devices)
     try:
         tomli_w.dumps({"notes": bench.notes, "sweep": bench.sweep}).encode()
     except (TypeError, UnicodeError) as error:
         raise InputError(f"[notes] and [sweep] can hold only what TOML can: {error}.") from None
     return bench
+
+
+def _validate_devices(table: dict[str, Any]) -> tuple[dict[str, DeviceConfig], dict[str, str]]:
+    """By role: each table that its driver accepts, and what is wrong with each that it does not."""
+    devices, problems = {}, {}
+    for role in ROLES:
+        if isinstance(given := table.get(role), dict):
+            try:
+                devices[role] = validated(device_class(role, given.get("driver")).Config, given, [role])
+            except InputError as error:
+                problems[role] = str(error)
+    return devices, problems

@@ -1,5 +1,6 @@
 """Making a bench safe after a run that could not do so itself."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +15,8 @@ from hwloop.results import Result
 @dataclass(frozen=True)
 class Output(Result):
     role: str
-    driver: str
+    driver: str | None
+    """None if its table is wrong."""
     off: bool
     detail: str
     """The device's identity, or why it may still be on."""
@@ -32,9 +34,11 @@ class Shutdown(Result):
 def switch_off(bench: BenchLike, overrides: Mapping[str, Any] | None = None) -> Shutdown:
     """Stop the drive, then ramp the bias down from wherever it is and switch it off. No device waits on another.
 
-    Only the device tables are read, so a bench that breaks its own limits can still be switched off.
+    Only the device tables are read, each by itself, so a mistake elsewhere in the bench keeps no output on.
     """
-    with guarded_devices(load_devices(bench, overrides)) as devices, uninterrupted():
+    chosen, unreadable = load_devices(bench, overrides)
+    logging.getLogger("hwloop").info(f"Bench: {chosen.origin}")
+    with guarded_devices(chosen) as devices, uninterrupted():
         identities, failures = {}, {}
         for role in devices.lasting:
             try:
@@ -42,7 +46,7 @@ def switch_off(bench: BenchLike, overrides: Mapping[str, Any] | None = None) -> 
             except Exception as error:
                 failures[role] = error
         failures |= devices.shut_down()
-    outputs = []
+    outputs = [Output(role, None, False, problem) for role, problem in unreadable.items()]
     for role, config in reversed(devices.configs.items()):
         if role in failures:
             outputs.append(Output(role, config.driver, False, str(failures[role])))

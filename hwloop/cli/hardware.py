@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hwloop.cli.app import BenchName, Json, Settings, chosen_bench, command, log
+from hwloop.cli.app import BenchName, Json, Settings, chosen_bench, command
 from hwloop.cli.display import print_json, print_table
 
 if TYPE_CHECKING:
@@ -71,12 +71,9 @@ def monitor(
 def off(bench: BenchName, settings: Settings = None, as_json: Json = False) -> None:
     """Stop the drive and ramp the bias off, after a run that was killed."""
     from hwloop.bench.keys import parse_assignments
-    from hwloop.bench.loading import load_devices
     from hwloop.bench.off import switch_off
 
-    chosen = load_devices(bench, parse_assignments(settings or []))
-    log.info(f"Bench: {chosen.origin}")
-    result = switch_off(chosen)
+    result = switch_off(bench, parse_assignments(settings or []))
     if as_json:
         print_json(result)
     else:

@@ -155,6 +155,16 @@ def test_off_stops_the_drive_before_the_bias_even_if_the_bench_breaks_its_limits
     assert_ramped_off(lab.supply)
 
 
+def test_off_switches_the_bias_off_even_if_the_radios_table_is_incomplete(lab, cli):
+    lab.add_awg_and_scope()
+    lab.supply.on, lab.supply.level, lab.supply.mode = True, 0.09, "CURR"
+    bias = f"--set bias.resource={lab.supply.resource} --set bias.current_a=0.09 --set bias.compliance_v=4"
+    result = cli(f"off awg-scope-vlc {bias} --json", 1)
+    assert [(output["role"], output["off"]) for output in result["outputs"]] == [("radio", False), ("bias", True)]
+    assert "radio.awg.resource" in result["outputs"][0]["detail"]
+    assert_ramped_off(lab.supply)
+
+
 def test_a_generator_that_plays_only_tones_is_no_awg(lab):
     lab.add_awg_and_scope("rigol-dg1000z")
     with pytest.raises(InputError, match="only tones"):
