@@ -63,13 +63,15 @@ def read(path: Path, stack: ExitStack) -> Contents:
 
 
 def _open_pair(path: Path, stack: ExitStack) -> _Opened:
-    if not (meta := path.with_suffix(".sigmf-meta")).is_file():
+    cased = str.upper if path.suffix.isupper() else str.lower
+    meta, data = (path.with_suffix(cased(suffix)) for suffix in (".sigmf-meta", ".sigmf-data"))
+    if not meta.is_file():
         raise InputError(f"{path} has no {meta.name} beside it. Put it there, or give --dtype and --rate.")
     metadata = json.loads(meta.read_bytes())
     with warnings.catch_warnings(action="ignore"):
-        data = get_dataset_filename_from_metadata(meta, metadata)
-    if data is None:
-        raise InputError(f"{path} describes {path.with_suffix('.sigmf-data')}, which is missing. Put it beside it.")
+        data = get_dataset_filename_from_metadata(meta, metadata) or data
+    if not data.is_file():
+        raise InputError(f"{path} describes {data}, which is missing. Put it beside it.")
     return metadata, stack.enter_context(data.open("rb")), data.stat().st_size
 
 

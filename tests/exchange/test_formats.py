@@ -127,6 +127,13 @@ def test_sigmf_that_is_not_whole(refused):
     assert "x.sigmf-data, which is missing" in refused("x.sigmf-meta")
 
 
+def test_sigmf_with_its_names_in_capitals(imported):
+    write_sigmf("x", SAMPLES, "cf32_le")
+    for name in ("x.sigmf-meta", "x.sigmf-data"):
+        Path(name).rename(name.upper())
+    check(imported("X.SIGMF-META"))
+
+
 def test_sigmf_with_headers_between_its_segments(imported):
     Path("x.bin").write_bytes(b"h" * 8 + SAMPLES[:200].tobytes() + b"h" * 16 + SAMPLES[200:].tobytes())
     described = {"core:datatype": "cf32_le", "core:sample_rate": 2e6, "core:version": "1.2.0", "core:dataset": "x.bin"}
