@@ -165,7 +165,7 @@ class Capture:
             if "truncated" in str(error):
                 cause = "is truncated: it is shorter than its header says. Copy it again"
             elif "signature" in str(error):
-                cause = "is not an hwloop capture: it is not an HDF5 file. For a recording, use `hwloop import`"
+                cause = "is not an HDF5 file, so no capture. For a recording use `hwloop import`, for a model `export`"
             else:
                 cause = f"is corrupt or cannot be read: {error}"
             raise InputError(f"{self.path} {cause}.") from None

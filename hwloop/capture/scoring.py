@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from hwloop.arrays import Array, decibels, one_blas_thread, power
 from hwloop.capture.batches import Receiver, frame_batches
+from hwloop.capture.intervals import ber_interval, least_burst, variance_of_count
 from hwloop.capture.reader import Point
 from hwloop.capture.splits import Source
 from hwloop.phy.constellation import to_bits
@@ -18,9 +18,6 @@ from hwloop.results import Result
 
 _LEAST_EVM = 1e-15
 """What float32 resolves. Soft symbols that are sure and right have no error at all."""
-_SEFDM_BURST = 4.0
-"""Bits in a typical SEFDM error event, assumed for the upper bound until larger bursts have been seen."""
-_STRETCHES = 32
 
 
 @dataclass
@@ -122,38 +119,9 @@ def score(source: Source, receiver: str, sums: Tally | None, excluded: int) -> S
     within_symbols = sums.symbol_squares - result.bit_errors**2 / (frames * waveform.symbols)
     # A looping AWG repeats its payloads, and distortion then repeats their errors.
     payloads = np.unique(source.numbers, return_inverse=True)[1]
-    between_payloads = _variance_of_count(sums.frame_errors, payloads)
-    burst = _SEFDM_BURST if waveform.alpha < 1 else 1.0
-    result.ber_ci = ber_interval(sums.frame_errors, result.bits, max(within_symbols, between_payloads), burst)
+    between_payloads = variance_of_count(sums.frame_errors, payloads)
+    variance = max(within_symbols, between_payloads)
+    result.ber_ci = ber_interval(sums.frame_errors, result.bits, variance, least_burst(waveform))
     result.evm_db = float(decibels(sums.error_power.sum() / sums.sent_power.sum() + _LEAST_EVM))
     result.evm_db_by_subcarrier = decibels(sums.error_power / sums.sent_power + _LEAST_EVM).round(2).tolist()
     return result
-
-
-def ber_interval(frame_errors: Array, bits: int, variance: float = 0.0, burst: float = 1.0) -> tuple[float, float]:
-    """A 95% interval for BER from each frame's errors, in order of time.
-
-    The count's variance is the largest of: `variance`, that of independent bits, and those seen between frames and
-    between long stretches of frames. Its ratio to the second is the size of a burst. The interval is Clopper and
-    Pearson's for that many times fewer bits (Korn and Graubard, 1998). The upper end allows for one more burst, of at
-    least `burst` bits.
-    """
-    errors, frames = float(frame_errors.sum()), len(frame_errors)
-    for count in {frames, min(frames, _STRETCHES)}:
-        variance = max(variance, _variance_of_count(frame_errors, np.arange(frames) * count // frames))
-    size = max(1.0, variance / (errors * (1 - errors / bits))) if 0 < errors < bits else 1.0
-    wrong, right = errors / size, (bits - errors) / size
-    low = special.betaincinv(wrong, right + 1, 0.025) if errors else 0.0
-    more = max(size, burst)
-    size = (size * errors + more**2) / (errors + more)
-    high = special.betaincinv((errors + more) / size, (bits - errors) / size, 0.975) if errors < bits else 1.0
-    return float(low), float(high)
-
-
-def _variance_of_count(frame_errors: Array, groups: Array) -> float:
-    """Of all the errors, if the frames' `groups` (numbered from 0) are independent. Few groups widen it, as t does."""
-    surplus = np.bincount(groups, frame_errors - frame_errors.mean())
-    if (count := len(surplus)) == 1:
-        return 0.0
-    doubt = (special.stdtrit(count - 1, 0.975) / special.ndtri(0.975)) ** 2
-    return float(surplus @ surplus * count / (count - 1) * doubt)

@@ -11,6 +11,7 @@ import numpy as np
 
 from hwloop.arrays import decibels, power
 from hwloop.bench.sweep import OPERATING_KEYS
+from hwloop.capture.intervals import error_free_bound
 from hwloop.capture.reader import Capture, NothingSaved, Point, open_capture
 from hwloop.capture.schema import DEAD, DONE, CapturePaths
 from hwloop.capture.selection import PointChoice, chosen_points
@@ -53,6 +54,8 @@ class PointSummary(Result):
     evm_db_by_subcarrier: list[float] | None = None
     receiver: str | None = None
     ber: float | None = None
+    ber_bound: float | None = None
+    """With no errors, the top of the 95% interval."""
     bit_errors: int | None = None
     bits: int | None = None
     symbols: int | None = None
@@ -214,6 +217,8 @@ def _measure(point: Point, summary: PointSummary) -> None:
     summary.symbols = int(ok.sum()) * waveform.symbols * waveform.carriers
     summary.bits = summary.symbols * waveform.bits_per_symbol
     summary.ber = summary.bit_errors / summary.bits
+    if not summary.bit_errors:
+        summary.ber_bound = error_free_bound(waveform, summary.bits)
     if summary.ber > 0.25 and summary.evm_db > 0 and summary.snr_db > 6:
         summary.problem = (
             f"Wrong reference: BER is {summary.ber:.2f} although the pilots are clean (SNR {summary.snr_db:.0f} dB), "

@@ -62,12 +62,9 @@ def _progress_lines(unit: str) -> "Progress":
     return report
 
 
-def format_ber(errors: int | None, bits: int | None, sefdm: bool) -> str:
-    """With no errors, the top of the 95% interval that `evaluate` gives, in closed form so that SciPy need not load."""
-    if errors is None or not bits:
-        return "-"
-    burst = 4 if sefdm else 1
-    return f"{errors / bits:.2e}" if errors else f"< {1 - 0.025 ** (burst / bits):.1e}"
+def format_ber(ber: float | None, bound: float | None) -> str:
+    """With no errors, the upper `bound`."""
+    return f"< {bound:.1e}" if ber == 0 else format_number(ber, "{:.2e}")
 
 
 def format_number(value: float | None, pattern: str) -> str:

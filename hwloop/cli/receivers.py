@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hwloop.cli.app import Captures, Force, Jobs, Json, Points, Scheduler, Where, command, train
-from hwloop.cli.display import format_number, print_json, print_table, progress_bar
+from hwloop.cli.display import format_ber, format_number, print_json, print_table, progress_bar
 
 if TYPE_CHECKING:
     from hwloop.capture.scoring import Score
@@ -134,7 +134,7 @@ def _figures(score: "Score") -> list[str]:
     ber = interval = "-"
     if score.ber_ci is not None:
         low, high = score.ber_ci
-        ber = f"{score.ber:.2e}" if score.bit_errors else f"< {high:.1e}"
+        ber = format_ber(score.ber, high)
         interval = f"{low:.2e} to {high:.2e}" if low else f"0 to {high:.1e}"
     measures = format_number(score.evm_db, "{:.1f}"), format_number(score.bmi, "{:.3f}")
     frames = (f"{count:,}" for count in (score.frames_scored, score.frames_lost, score.frames_excluded))

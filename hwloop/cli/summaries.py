@@ -78,14 +78,10 @@ def _details(point: "PointSummary") -> Iterator[tuple[str, str]]:
         spread = f"; by subcarrier {min(by_subcarrier):.1f} to {worst:.1f}, worst at {by_subcarrier.index(worst)}"
         yield "EVM", f"{point.evm_db:.1f} dB{spread * (len(by_subcarrier) > 1)}"
         counts = f"{point.bit_errors:,} error{'s' * (point.bit_errors != 1)} in {point.bits:,} bits"
-        yield "BER", f"{_ber(point)} ({counts}, {point.receiver} receiver)"
+        yield "BER", f"{format_ber(point.ber, point.ber_bound)} ({counts}, {point.receiver} receiver)"
     for key, value in point.settings.items():
         if key.startswith("notes."):
             yield key, str(value)
-
-
-def _ber(point: "PointSummary") -> str:
-    return format_ber(point.bit_errors, point.bits, sefdm=point.settings.get("waveform.alpha", 1) < 1)
 
 
 def _faults(point: "PointSummary") -> list[str]:
@@ -101,7 +97,7 @@ def _print_points(summary: "Summary") -> None:
             format_number(point.frames_lost, "{:,}"),
             format_number(point.snr_db, "{:.1f}"),
             format_number(point.evm_db, "{:.1f}"),
-            _ber(point),
+            format_ber(point.ber, point.ber_bound),
             point.receiver or "-",
             ", ".join([point.status] * (point.status != "done") + _faults(point)),
         ]

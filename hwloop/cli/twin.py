@@ -45,7 +45,7 @@ def _print_report(report: "TwinReport") -> None:
             f"{each.path}, point {each.point}" if side == "recorded" else "",
             side,
             format_number(summary.evm_db, "{:.2f} dB"),
-            format_ber(summary.bit_errors, summary.bits, sefdm=summary.receiver == "tree"),
+            format_ber(summary.ber, summary.ber_bound),
             summary.receiver or "-",
             f"{summary.frames_lost} of {summary.frames_sent}",
         ]

@@ -6,7 +6,7 @@ import pytest
 from scipy import integrate, stats
 
 import hwloop
-from hwloop.capture.scoring import ber_interval
+from hwloop.capture.intervals import ber_interval
 from hwloop.learn import train_receiver
 from hwloop.studies import evaluation
 from tests import links, outside

@@ -13,6 +13,7 @@ from hwloop.bench.config import Bench
 from hwloop.bench.loading import bench_from_table
 from hwloop.bench.session import open_bench
 from hwloop.capture.burst import frames_per_burst, send_frames
+from hwloop.capture.intervals import error_free_bound
 from hwloop.capture.reader import open_capture
 from hwloop.capture.rows import frame_rows
 from hwloop.capture.selection import PointChoice, select_points
@@ -43,6 +44,7 @@ class Score(Result):
 
     evm_db: float | None
     ber: float | None
+    ber_bound: float | None
     bit_errors: int | None
     bits: int | None
     receiver: str | None
@@ -172,7 +174,8 @@ def _replay(bench: Bench, samples: int) -> Score:
     waveform = bench.waveform
     bits = found * waveform.symbols * waveform.carriers * waveform.bits_per_symbol
     evm_db, ber = (float(decibels(error / signal)), bit_errors / bits) if found else (None, None)
-    return Score(evm_db, ber, bit_errors, bits, best_receiver(layout), count, count - found)
+    bound = error_free_bound(waveform, bits) if ber == 0 else None
+    return Score(evm_db, ber, bound, bit_errors, bits, best_receiver(layout), count, count - found)
 
 
 def _warnings(figures: Figures, comparisons: list[Comparison]) -> list[str]:
