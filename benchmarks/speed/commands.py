@@ -98,7 +98,9 @@ def formats(session):
             for size in sizes:
                 prepare(work, suffix, size)
             seconds = compare(session, partial(work, suffix), line + suffix, sizes)
-            row(name, *(f"{each:.2f}" for each in seconds), f"{sizes[1] * frame_samples / seconds[2] / 1e6:.1f}")
+            holds_samples = (work, suffix) != (export, ".csv")  # That is a table of figures.
+            speed = f"{sizes[1] * frame_samples / seconds[2] / 1e6:.1f}" if holds_samples else ""
+            row(name, *(f"{each:.2f}" for each in seconds), speed)
 
 
 def record(session, sizes, settings):
