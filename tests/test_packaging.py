@@ -1,6 +1,7 @@
 """The installed environment holds far more than a user's, so an import that works here proves nothing."""
 
 import ast
+import subprocess
 import sys
 import tomllib
 from importlib.metadata import packages_distributions
@@ -35,3 +36,15 @@ def test_each_dependency_is_pinned_for_the_checks_within_its_range():
     pins = dict(line.split("==") for line in lines if "==" in line)
     for requirement in REQUIRED:
         assert pins[requirement.name] in requirement.specifier, requirement
+
+
+def test_every_public_name_is_reached_from_a_plain_import_which_loads_no_numpy():
+    script = """
+import sys, hwloop
+assert "numpy" not in sys.modules
+assert hwloop.phy.ldpc.NrLdpc(100, 200) and "torch" not in sys.modules
+for package in hwloop, hwloop.learn:
+    for name in package.__all__:
+        assert getattr(package, name).__name__.endswith(name), name
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
