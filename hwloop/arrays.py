@@ -11,6 +11,8 @@ from threadpoolctl import ThreadpoolController
 
 Array = NDArray[Any]
 
+TINY = float(np.finfo(np.float32).tiny)
+"""Added to a power that may be 0, before dividing by it."""
 _CACHE_VALUES = 2**16
 
 
@@ -45,6 +47,11 @@ def power(values: Array) -> Array:
     """`|values|^2` without the square root."""
     squared: Array = values.real**2 + values.imag**2
     return squared
+
+
+def rms(values: Array, axis: int | tuple[int, ...] = -1) -> Array:
+    """Never 0, so that it can be divided by."""
+    return np.asarray(np.sqrt(power(values).mean(axis=axis) + TINY))
 
 
 def peak_rail(samples: Array) -> float:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import tomli_w
 
+from hwloop.arrays import Array
 from hwloop.bench.config import ROLES, Bench
 from hwloop.bench.devices import DeviceConfig
 from hwloop.bench.keys import assign, flatten, tidy_key
@@ -117,6 +118,11 @@ def with_seed(bench: Bench, seed: int | None = None) -> Bench:
     if bench.run.seed is not None:
         return bench
     return load_bench(bench, {"run.seed": secrets.randbelow(2**32) if seed is None else seed, "sweep": bench.sweep})
+
+
+def sending(points: Array) -> dict[str, Any]:
+    """The overrides that make a bench send the complex `points` as its own table."""
+    return {"waveform.modulation": "table", "waveform.points": np.column_stack([points.real, points.imag])}
 
 
 def _default_bench() -> str:

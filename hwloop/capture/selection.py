@@ -1,7 +1,7 @@
 """Choosing a capture's points, as `--points` and `--where` do."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from typing import Any
 
@@ -10,6 +10,11 @@ from hwloop.errors import InputError
 
 PointChoice = Iterable[int] | int | str | None
 """Indices, the text of `--points` (`"3,5"` or `"all"`), or None for no choice."""
+
+
+def reusable(points: PointChoice) -> PointChoice:
+    """The same choice, for several captures. An iterator would serve only the first."""
+    return list(points) if isinstance(points, Iterator) else points
 
 
 def select_points(

@@ -12,7 +12,7 @@ import numpy as np
 from hwloop.arrays import Array
 from hwloop.capture.batches import BATCH_VALUES, FrameBatch, frame_batches
 from hwloop.capture.reader import Point, open_capture
-from hwloop.capture.selection import PointChoice, select_points
+from hwloop.capture.selection import PointChoice, reusable, select_points
 from hwloop.errors import InputError
 from hwloop.modelfile import FramesSeen
 from hwloop.phy.identity import Stream
@@ -84,8 +84,7 @@ class FrameSet:
     ) -> "FrameSet":
         """Every whole frame. Unless `pool`, several points of one capture must have been asked for."""
         sources: list[Source] = []
-        if isinstance(points, Iterator):  # Every capture needs them.
-            points = list(points)
+        points = reusable(points)
         for path in path_list(paths):
             with open_capture(path) as capture:
                 for point in select_points(capture, points, where, pool=pool):

@@ -43,6 +43,10 @@ class Link:
             clean = 0 * clean
         elif offsets:
             clean = self._drift(clean, rng)
+        return self.receive(clean, deviation, rng)
+
+    def receive(self, clean: Signal, deviation: Signal, rng: np.random.Generator) -> Signal:
+        """`clean` with noise of that standard deviation, through the receiver."""
         received = deviation * self.noise(clean, rng)
         received += clean
         return self.detect(received)

@@ -10,7 +10,7 @@ from scipy.fft import next_fast_len
 
 from hwloop.arrays import Array, decibels, phasor, power
 from hwloop.channel import impairments as impair
-from hwloop.channel.config import Channel
+from hwloop.channel.config import REPLACES, Channel
 from hwloop.channel.impairments import Signal
 from hwloop.channel.link import Link
 from hwloop.errors import InputError, RunError
@@ -88,9 +88,7 @@ class SymbolLink:
     @cached_property
     def balanced(self) -> "SymbolLink":
         """The same link with no I/Q imbalance."""
-        unset = {
-            f"{end}_{key}": None for end in ("tx", "rx") for key in ("irr_db", "amplitude_ratio", "phase_error_deg")
-        }
+        unset = {key.removeprefix("channel."): None for key in REPLACES}
         return SymbolLink(replace(self._link, channel=self._link.channel.model_copy(update=unset)))
 
     @cached_property
@@ -164,7 +162,7 @@ class SymbolLink:
         return clean, self._link.noise_variance(sent, clean, per_block) ** 0.5
 
     def _receive(self, clean: Signal, deviation: Signal, symbols: int, rng: np.random.Generator) -> Signal:
-        return self._demodulate(self._link.detect(clean + deviation * self._link.noise(clean, rng)), symbols)
+        return self._demodulate(self._link.receive(clean, deviation, rng), symbols)
 
     def _modulate(self, points: Signal) -> Signal:
         xp, waveform = array_namespace(points), self._waveform

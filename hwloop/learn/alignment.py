@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hwloop.arrays import Array, phasor, power
+from hwloop.arrays import Array, phasor, rms
 from hwloop.capture.splits import FrameSet
 from hwloop.phy.layout import frame_layout
-from hwloop.phy.sync.gains import TINY, strongest_delay
+from hwloop.phy.sync.gains import strongest_delay
 from hwloop.phy.waveform import Waveform
 
 _FRAMES_AVERAGED = 256
@@ -51,7 +51,7 @@ class Alignment:
         modem, against = frame_layout(self.waveform).modem, channels * self.channel.conj()
         delays = strongest_delay(modem, against)
         turn = np.angle((against * phasor(modem.frequencies * delays[:, None])).sum(axis=1))
-        return phasor(turn / (-2 * np.pi)) / np.sqrt(power(channels).mean(axis=1) + TINY), delays
+        return phasor(turn / (-2 * np.pi)) / rms(channels), delays
 
 
 def alignment_factors(waveform: Waveform, gains: Array, delays: Array) -> Array:
@@ -59,4 +59,4 @@ def alignment_factors(waveform: Waveform, gains: Array, delays: Array) -> Array:
 
 
 def _unit_power(channel: Array) -> Array:
-    return np.asarray(channel / np.sqrt(power(channel).mean() + TINY), np.complex64)
+    return np.asarray(channel / rms(channel), np.complex64)

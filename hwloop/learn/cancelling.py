@@ -6,7 +6,7 @@ import numpy as np
 from scipy.ndimage import uniform_filter1d
 from torch import nn
 
-from hwloop.arrays import Array, power
+from hwloop.arrays import TINY, Array, power
 from hwloop.capture.batches import FrameBatch
 from hwloop.learn.explaining import Explanation
 from hwloop.phy import detectors
@@ -75,7 +75,7 @@ def _free_stuck_rows(link: Explanation) -> tuple[Array, Array, Array]:
     best, residual = link.labels.copy(), link.residual()
     misfit = _misfit(layout.modem, residual)
     usual = np.repeat(np.median(misfit.reshape(-1, symbols), axis=1), symbols)
-    limit = usual * (1 + _UNUSUAL / np.sqrt(carriers * layout.modem.alpha)) + np.finfo(np.float32).tiny
+    limit = usual * (1 + _UNUSUAL / np.sqrt(carriers * layout.modem.alpha)) + TINY
     tries = [(push, 1, limit) for push in _PUSHES]
     if layout.modem.alpha < 1:
         tries += [(1.0, widening, _DERAILED * limit) for widening in _WIDENINGS]

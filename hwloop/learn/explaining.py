@@ -3,13 +3,13 @@
 import numpy as np
 from torch import nn
 
-from hwloop.arrays import Array, power
+from hwloop.arrays import TINY, Array, power, rms
 from hwloop.capture.batches import FrameBatch
 from hwloop.learn.distortion import RowModel, Rows
 from hwloop.learn.pulses import PulseModel, Pulses
 from hwloop.phy.layout import Layout
 from hwloop.phy.modem import SingleCarrier
-from hwloop.phy.sync.gains import TINY, GainFit
+from hwloop.phy.sync.gains import GainFit
 from hwloop.phy.widely_linear import mirrored
 
 _EXPECTED = np.array([0, 0, 0, 1, 0], np.complex64)
@@ -48,7 +48,7 @@ class Explanation:
         self.layout, self.shape, self._model = batch.layout, batch.rx_symbols.shape, model
         self._modem, self._points = batch.layout.modem, batch.layout.constellation
         frames, symbols, carriers = self.shape
-        scale = np.sqrt(power(batch.channel).mean(axis=1) + TINY)
+        scale = rms(batch.channel)
         self._received = (batch.rx_symbols / scale[:, None, None]).reshape(-1, carriers)
         self.channel, self.noise = batch.channel / scale[:, None], batch.noise_variance / scale**2
         self._rows = link_inputs(batch.layout, trained_rms, self.channel, known_values(batch))

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from hwloop.arrays import Array, decibels, power
+from hwloop.arrays import TINY, Array, decibels, power, rms
 from hwloop.capture.batches import FrameBatch
 from hwloop.capture.splits import FrameSet
 from hwloop.learn.cancelling import cancel, classical
@@ -16,7 +16,6 @@ from hwloop.learn.fitting import Batch, Schedule
 from hwloop.learn.pulses import Pulses
 from hwloop.phy.detectors.detection import Detection
 from hwloop.phy.layout import frame_layout
-from hwloop.phy.sync.gains import TINY
 from hwloop.phy.widely_linear import mirrored
 
 log = logging.getLogger("hwloop")
@@ -46,7 +45,7 @@ class _Examples:
     def _prepared(self, batch: FrameBatch, labels: Array) -> tuple[Array, ...]:
         """Each frame's channel and known values, then each row's outputs, labels and error from the linear model."""
         layout, carriers = self._layout, self._layout.modem.carriers
-        scale = np.sqrt(power(batch.channel).mean(axis=1, keepdims=True) + TINY)
+        scale = rms(batch.channel)[:, None]
         channel, received = batch.channel / scale, batch.rx_symbols / scale[:, None]
         linear = layout.modem.correlate(layout.constellation.take(labels) * channel[:, None])
         image, left = (values.reshape(len(labels), -1) for values in (mirrored(linear), received - linear))

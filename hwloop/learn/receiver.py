@@ -24,7 +24,7 @@ from hwloop.learn.hybrid import HybridLesson
 from hwloop.learn.losses import LOSSES
 from hwloop.learn.models import OWN_MODULE, PAPER_NETWORKS, model_receiver
 from hwloop.modelfile import ModelFile
-from hwloop.phy.identity import MAX_SEED
+from hwloop.phy.identity import require_seed
 from hwloop.results import Progress, Result
 
 log = logging.getLogger("hwloop")
@@ -116,8 +116,7 @@ def _settings(frames: FrameSet, model: str | nn.Module, loss: str, seed: int, ep
             raise InputError(f"--model {model}: must be one of {', '.join(MODELS)}.")
     if loss.lower() not in ("evm", "mse"):
         raise InputError(f"--loss {loss}: must be evm or mse.")
-    if not 0 <= seed <= MAX_SEED:
-        raise InputError(f"--seed {seed}: must be from 0 to {MAX_SEED}.")
+    require_seed(seed)
     if epochs is not None and not 1 <= epochs <= MAX_EPOCHS:
         raise InputError(f"--epochs {epochs}: must be from 1 to {MAX_EPOCHS}.")
     loss = "cross-entropy" if kind == "demapper" else loss.lower()

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from hwloop.arrays import Array
+from hwloop.errors import InputError
 from hwloop.phy.constellation import qam
 
 MAX_FRAMES = 2**24
@@ -17,6 +18,11 @@ MAX_SEED = 2**63 - 1
 """The largest integer that TOML holds."""
 
 _PAYLOAD, _PILOTS, _FIXED = range(3)
+
+
+def require_seed(seed: int) -> None:
+    if not 0 <= seed <= MAX_SEED:
+        raise InputError(f"--seed {seed}: must be from 0 to {MAX_SEED}.")
 
 
 @dataclass(frozen=True)

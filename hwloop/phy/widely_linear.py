@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hwloop.arrays import Array, one_blas_thread, power
+from hwloop.arrays import TINY, Array, one_blas_thread, power, rms
 from hwloop.phy import detectors
 from hwloop.phy.demap import exact_llrs
 from hwloop.phy.detectors.detection import Detection
@@ -16,7 +16,7 @@ from hwloop.phy.detectors.slicer import nearest_labels
 from hwloop.phy.identity import Stream
 from hwloop.phy.layout import Layout, frame_layout
 from hwloop.phy.modem import Modem
-from hwloop.phy.sync.gains import TINY, GainFit
+from hwloop.phy.sync.gains import GainFit
 from hwloop.phy.waveform import Waveform
 
 _LEAST_NOISE = 1e-7
@@ -85,7 +85,7 @@ class Imbalance:
     @classmethod
     def fitted(cls, modem: Modem, received: Array, sent: Array, *, image: bool = True) -> "Imbalance":
         """Least squares on unit-power known rows `(frames, rows, carriers)`. Without `image`, that counts as noise."""
-        level = np.sqrt(power(received).mean(axis=(1, 2)) + TINY)[:, None]
+        level = rms(received, axis=(1, 2))[:, None]
         received = received / level[..., None]
         rough = (received * sent.conj()).mean(axis=1)
         regressors, gains = (sent, mirrored(sent)), [rough, np.zeros_like(rough)]

@@ -12,7 +12,7 @@ from hwloop import report
 from hwloop.capture.baselines import CLASSICAL
 from hwloop.capture.reader import open_capture
 from hwloop.capture.scoring import Score
-from hwloop.capture.selection import PointChoice, select_points
+from hwloop.capture.selection import PointChoice, reusable, select_points
 from hwloop.capture.splits import Paths, path_list
 from hwloop.capture.summary import summarise
 from hwloop.errors import InputError
@@ -56,7 +56,7 @@ def collect_findings(
     `x` is the setting to draw against. By default it is a swept key, or else what differs between the captures.
     """
     listed = path_list(paths)
-    points = points if points is None or isinstance(points, str | int) else list(points)
+    points = reusable(points)
     files: list[CaptureFile] = []
     entries: list[Entry] = []
     for path, name in zip(listed, short_names(listed), strict=True):

@@ -12,7 +12,7 @@ import torch
 from hwloop.arrays import one_blas_thread
 from hwloop.bench.changes import lasting_settings
 from hwloop.bench.config import Bench
-from hwloop.bench.loading import BenchLike, load_bench, with_seed
+from hwloop.bench.loading import BenchLike, load_bench, sending, with_seed
 from hwloop.bench.session import is_simulated, open_bench
 from hwloop.bench.signals import uninterrupted
 from hwloop.channel.symbols import require_orthogonal
@@ -22,7 +22,7 @@ from hwloop.learn.devices import one_thread, seeded
 from hwloop.learn.mapper.descent import Descent, find_levels
 from hwloop.learn.mapper.gradients import BURST_SYMBOLS, Backpropagation, GaussianPolicy, Gradients
 from hwloop.learn.mapper.model import Mapper
-from hwloop.learn.mapper.trips import Check, Courier, Usage, with_points
+from hwloop.learn.mapper.trips import Check, Courier, Usage
 from hwloop.modelfile import FramesSeen, ModelFile
 from hwloop.phy.constellation import qam
 from hwloop.phy.layout import frame_layout
@@ -96,7 +96,7 @@ def train_mapper(
     stored = checkpoint.earlier.config if checkpoint.earlier else {}
     if checkpoint.earlier and "bare" not in stored:
         raise InputError(f"{out} is not from `hwloop train mapper`, so it cannot be resumed. Choose another --out.")
-    bench = with_points(with_seed(bench, stored.get("settings", {}).get("run.seed")), qam(bits))
+    bench = load_bench(with_seed(bench, stored.get("settings", {}).get("run.seed")), sending(qam(bits)))
     options = {"--bits": bits, "--method": method, "--preset": preset, "--steps": steps, "--ebn0": ebn0_db}
     settings = json.loads(json.dumps(options | lasting_settings(bench, bench.table()), default=float))
     if checkpoint.earlier:

@@ -7,7 +7,7 @@ from scipy.special import stdtrit
 
 from hwloop.arrays import Array, power
 from hwloop.bench.config import Bench
-from hwloop.bench.loading import load_bench
+from hwloop.bench.loading import load_bench, sending
 from hwloop.bench.session import Rig
 from hwloop.capture.burst import Burst, frames_per_burst, send_frames
 from hwloop.capture.diagnose import diagnose
@@ -99,11 +99,6 @@ def _bmi_margin(llrs: Array, sent: Array, runs: int) -> float:
     return float(stdtrit(runs - 1, 0.975) * spread / runs**0.5)
 
 
-def with_points(bench: Bench, points: Array) -> Bench:
-    pairs = np.column_stack([points.real, points.imag])
-    return load_bench(bench, {"waveform.modulation": "table", "waveform.points": pairs})
-
-
 class Courier:
     """Sends frames through `rig`, and counts them in `usage`."""
 
@@ -155,7 +150,7 @@ class Courier:
     def _announce(self, points: Array, esn0_db: float | None) -> None:
         """Tell the rig what is sent. Training alternates between two tables, and a new layout takes time."""
         near = [each for each in self._announced if power(each.waveform.constellation - points).mean() < _STALE_POWER]
-        bench = near[0] if near else with_points(self.bench, points)
+        bench = near[0] if near else load_bench(self.bench, sending(points))
         self._announced = [bench, *(other for other in self._announced if other is not bench)][:2]
         if esn0_db is not None:
             bench = load_bench(bench, {"channel.ebn0_db": esn0_db - self.waveform.esn0_db(0.0)})

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import tomli_w
 
-from hwloop.arrays import Array, decibels, one_blas_thread, power
+from hwloop.arrays import Array, decibels, one_blas_thread, peak_rail, power
 from hwloop.bench.config import Bench
 from hwloop.bench.loading import bench_from_table
 from hwloop.bench.session import Rig, is_simulated, open_bench
@@ -182,7 +182,7 @@ def _channel_table(
 
 def _output_rms(alignment: Alignment) -> float:
     """As recorded, unless that is in other units (volts, counts), which the simulated converter would clip or lose."""
-    peak = max(np.abs(track.piece.received.view(np.float32)).max() for track in alignment.tracks)
+    peak = max(peak_rail(track.piece.received) for track in alignment.tracks)
     # Interpolation overshoots where a converter clipped.
     within = peak <= 1 or any(len(track.piece.clipped) for track in alignment.tracks)
     return alignment.received_rms if within and alignment.received_rms > 1e-3 else _USUAL_RMS

@@ -1,6 +1,6 @@
 """`hwloop twin`: a twin from capture files, and how far to trust it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -16,7 +16,7 @@ from hwloop.capture.burst import frames_per_burst, send_frames
 from hwloop.capture.intervals import error_free_bound
 from hwloop.capture.reader import open_capture
 from hwloop.capture.rows import frame_rows
-from hwloop.capture.selection import PointChoice, select_points
+from hwloop.capture.selection import PointChoice, reusable, select_points
 from hwloop.capture.splits import Paths, path_list
 from hwloop.capture.summary import PointSummary, summarise_point
 from hwloop.errors import InputError
@@ -94,8 +94,7 @@ def fit_captures(
         raise InputError(f"--out {out}: must end in .toml, since a twin is a bench file.")
     for target in (out, weights_path(out)):
         require_new(target, force)
-    if isinstance(points, Iterator):  # Every capture needs them.
-        points = list(points)
+    points = reusable(points)
     with ExitStack() as stack:
         captures = [stack.enter_context(open_capture(path)) for path in files]
         chosen = {

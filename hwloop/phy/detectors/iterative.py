@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hwloop.arrays import Array, power
+from hwloop.arrays import TINY, Array, cache_slices, power
 from hwloop.jit import kernel
 from hwloop.phy.constellation import bits_per_symbol
 from hwloop.phy.detectors.detection import Detection
@@ -10,7 +10,6 @@ from hwloop.phy.detectors.linear import equalise
 from hwloop.phy.modem import Modem
 
 ROUNDS = 100
-_CACHE_VALUES = 2**14
 
 
 def iterate(modem: Modem, points: Array, received: Array, channel: Array, noise_variance: Array) -> Detection:
@@ -18,13 +17,11 @@ def iterate(modem: Modem, points: Array, received: Array, channel: Array, noise_
 
     A band of doubt around each decision boundary starts as wide as the distance between points and shrinks to nothing.
     """
-    strength = np.maximum(power(channel), np.finfo(np.float32).tiny)
+    strength = np.maximum(power(channel), TINY)
     inverse = (channel.conj() / strength)[:, None]
     unit, top = np.abs(points.real).min(), np.float32(2 ** (bits_per_symbol(points) // 2) - 1)
     estimates, misfit = np.empty(received.shape, np.complex64), np.empty((*received.shape[:2], 1))
-    step = max(1, _CACHE_VALUES // (received.shape[1] * received.shape[2]))
-    for first in range(0, len(received), step):
-        part = slice(first, first + step)
+    for part in cache_slices(len(received), 4 * received.shape[1] * received.shape[2]):  # A round holds four arrays.
         state = np.zeros_like(estimates[part])
         for doubt in np.linspace(1, 0, ROUNDS, dtype=np.float32):
             left = received[part] - modem.correlate(state * channel[part, None])
@@ -32,7 +29,7 @@ def iterate(modem: Modem, points: Array, received: Array, channel: Array, noise_
             _decide(estimates[part].reshape(-1).view(np.float32), unit, top, doubt, state.reshape(-1).view(np.float32))
         misfit[part] = power(left).mean(axis=2, keepdims=True)
     # Wrong decisions leave more than noise unexplained. Such a symbol is trusted no more than `linear`'s would be.
-    noise = np.maximum(noise_variance, np.finfo(np.float32).tiny, dtype=np.float64)[:, None, None]
+    noise = np.maximum(noise_variance, TINY, dtype=np.float64)[:, None, None]
     stuck, linear = np.clip(misfit / noise - 1, 0, 1), equalise(modem, received, channel, noise_variance)[1]
     variances = (1 - stuck) * noise / strength[:, None] + stuck * linear[:, None]
     return Detection.from_estimates(estimates, variances, points)

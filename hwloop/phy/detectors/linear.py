@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg import lapack
 
-from hwloop.arrays import Array, power
+from hwloop.arrays import TINY, Array, power
 from hwloop.phy.detectors.real_form import real_form
 from hwloop.phy.modem import Modem, Multicarrier
 
@@ -19,7 +19,7 @@ def equalise(modem: Modem, received: Array, channel: Array, noise_variance: Arra
     With `H = diag(channel)` and `D = N0 / |H|^2`, the LMMSE estimate is `H^-1 (C + D)^-1 y`. Dividing by its gain
     `1 - diag((C + D)^-1 D)` removes the bias. For orthogonal carriers that leaves `y / H`.
     """
-    strength = np.maximum(power(channel), np.finfo(np.float32).tiny)
+    strength = np.maximum(power(channel), TINY)
     inverse_gain = channel.conj() / strength
     loading = noise_variance[:, None].astype(np.float64) / strength
     if not isinstance(modem, Multicarrier) or modem.alpha == 1:
@@ -46,7 +46,7 @@ def equalise_real(modem: Multicarrier, received: Array, channel: Array, noise_va
     estimates, variances = np.empty_like(received), np.empty(channel.shape)
     correlation = modem.correlation.astype(np.complex64)
     for frame, gains in enumerate(channel):
-        scale = power(gains).mean() + np.finfo(np.float32).tiny
+        scale = power(gains).mean() + TINY
         loading = np.full(len(gains), np.clip(noise_variance[frame] / scale, 1 / _MOST_SNR, _MOST_SNR) / 2)
         matched = gains.conj() / scale
         matrix, gain = _unbiased_inverse((matched[:, None] * correlation * gains).real, loading)

@@ -6,10 +6,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
 
-from hwloop.arrays import Array, cache_slices, power
+from hwloop.arrays import TINY, Array, cache_slices, power
 from hwloop.phy.layout import Layout
 from hwloop.phy.sync.frontend import Block
-from hwloop.phy.sync.gains import TINY
 from hwloop.phy.sync.repetition import repeating_places
 from hwloop.phy.windows import Mixer
 

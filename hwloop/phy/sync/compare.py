@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from hwloop.arrays import Array, phasor, power
+from hwloop.arrays import TINY, Array, phasor, power
 from hwloop.phy.layout import Layout
-from hwloop.phy.sync.gains import TINY
 from hwloop.phy.sync.phase import group_times
 
 CLOCK_LIMIT = 3e-4

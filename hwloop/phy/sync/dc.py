@@ -5,11 +5,10 @@ Both leak into the carriers near them, so they are fitted to what the known rows
 
 import numpy as np
 
-from hwloop.arrays import Array, power
+from hwloop.arrays import TINY, Array, power
 from hwloop.phy.layout import Layout
 from hwloop.phy.modem import Modem
 from hwloop.phy.sync.compare import Comparison
-from hwloop.phy.sync.gains import TINY
 from hwloop.phy.windows import Mixer
 
 

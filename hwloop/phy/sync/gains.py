@@ -9,11 +9,10 @@ from functools import lru_cache
 import numpy as np
 from scipy.linalg import eigh_tridiagonal
 
-from hwloop.arrays import Array, phasor
+from hwloop.arrays import TINY, Array, phasor
 from hwloop.jit import kernel
 from hwloop.phy.modem import Modem
 
-TINY = float(np.finfo(np.float32).tiny)
 _ROUNDS = 30
 _PENALTY = 2.0
 """A parameter is worth having if it explains this many times the noise (Akaike's rule)."""

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hwloop.arrays import Array, cache_slices, phasor, power
+from hwloop.arrays import TINY, Array, cache_slices, phasor, power
 from hwloop.phy import detectors
 from hwloop.phy.identity import Stream
 from hwloop.phy.layout import GROUP_VALUES, Layout
 from hwloop.phy.sync import echoes
 from hwloop.phy.sync.compare import Comparison
 from hwloop.phy.sync.dc import DcFit, dc_response
-from hwloop.phy.sync.gains import TINY, GainFit, strongest_delay, window_advance, window_shift
+from hwloop.phy.sync.gains import GainFit, strongest_delay, window_advance, window_shift
 from hwloop.phy.sync.identify import identify
 from hwloop.phy.sync.moments import Moments
 from hwloop.phy.sync.phase import PhaseTrack, walk_rate

@@ -12,7 +12,7 @@ import numpy as np
 
 from hwloop.arrays import Array
 from hwloop.bench.config import Bench
-from hwloop.bench.loading import BenchLike, load_bench, with_seed
+from hwloop.bench.loading import BenchLike, load_bench, sending, with_seed
 from hwloop.bench.session import is_simulated, open_bench
 from hwloop.channel.link import Link
 from hwloop.channel.symbols import SymbolLink, require_orthogonal
@@ -204,4 +204,4 @@ def _modulation(points: Array) -> dict[str, Any]:
     for name, bits in BITS_BY_NAME.items():
         if np.array_equal(points, qam(bits)):
             return {"waveform.modulation": name}
-    return {"waveform.modulation": "table", "waveform.points": np.column_stack([points.real, points.imag])}
+    return sending(points)

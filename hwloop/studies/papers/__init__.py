@@ -6,7 +6,7 @@ from pathlib import Path
 from hwloop.bench.loading import BenchLike
 from hwloop.errors import InputError
 from hwloop.executor import Executor
-from hwloop.phy.identity import MAX_SEED
+from hwloop.phy.identity import require_seed
 from hwloop.results import Progress
 from hwloop.studies.papers.run import Finding, Reproduction, Run
 
@@ -34,8 +34,7 @@ def reproduce(
     """
     if (name := paper.strip().lower().replace("_", "-")) not in PAPERS:
         raise InputError(f"There is no paper {paper!r}. Choose {' or '.join(PAPERS)}.")
-    if not 0 <= seed <= MAX_SEED:
-        raise InputError(f"--seed {seed}: must be from 0 to {MAX_SEED}.")
+    require_seed(seed)
     if resume and force:
         raise InputError("--resume keeps what is there and --force replaces it. Choose one.")
     run = Run(name, Path(out).absolute(), quick, seed, resume, force)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hwloop.exchange.tables import write_table
 from hwloop.files import replacing, require_new
-from hwloop.report.style import Plot, save_figure
+from hwloop.report.style import Plot, figure_paths, save_figure
 from hwloop.results import Result
 
 _TABLE = "table.csv"
@@ -56,7 +56,7 @@ class Run:
 
     def require_room(self, figures: Iterable[str], others: Iterable[Path]) -> None:
         """Refuse now, and not after the training."""
-        drawn = [self.out / f"{name}.{suffix}" for name in figures for suffix in ("pdf", "csv")]
+        drawn = [path for name in figures for path in figure_paths(self.out, name)]
         for path in (self.out / _TABLE, *drawn, *others):
             require_new(path, self.force or self.resume)
 
