@@ -11,7 +11,8 @@ from filelock import FileLock, Timeout
 from hwloop import __version__
 from hwloop.bench.signals import uninterrupted
 from hwloop.capture.hdf5 import open_hdf5
-from hwloop.capture.schema import FORMAT, FORMAT_VERSION, CapturePaths
+from hwloop.capture.paths import CapturePaths
+from hwloop.capture.schema import FORMAT, FORMAT_VERSION
 from hwloop.capture.writer import CaptureWriter
 from hwloop.errors import InputError
 from hwloop.files import naming_open_files, require_folder, require_new

@@ -16,11 +16,12 @@ from hwloop.bench.signals import interruptible
 from hwloop.bench.sweep import with_sweep
 from hwloop.capture.burst import frames_per_burst
 from hwloop.capture.lifecycle import claim, reopen_capture, require_free, write_capture
+from hwloop.capture.opening import NothingSaved
+from hwloop.capture.paths import CapturePaths
 from hwloop.capture.plan import Plan, Step
-from hwloop.capture.reader import NothingSaved, open_capture
+from hwloop.capture.reader import open_capture
 from hwloop.capture.recorder import PointRecorder, Position
 from hwloop.capture.resume import plan_resumption
-from hwloop.capture.schema import CapturePaths
 from hwloop.capture.summary import Summary, summarise
 from hwloop.errors import InputError
 from hwloop.files import require_space

@@ -1,7 +1,6 @@
 """Reading a capture: finished, being written, or left by a crash. No driver is needed."""
 
 import json
-import os
 import tomllib
 from contextlib import ExitStack
 from functools import cached_property
@@ -14,18 +13,14 @@ from hwloop.arrays import Array
 from hwloop.bench.keys import flatten
 from hwloop.bench.problems import validated
 from hwloop.capture.column import Column, reporting_damage
-from hwloop.capture.hdf5 import open_hdf5
-from hwloop.capture.journal import JournalledFile
-from hwloop.capture.schema import FORMAT, FORMAT_VERSION, REPEAT, CapturePaths, point_name, text_checksum
+from hwloop.capture.opening import NothingSaved as NothingSaved
+from hwloop.capture.opening import find_capture, open_last_commit
+from hwloop.capture.schema import FORMAT, FORMAT_VERSION, REPEAT, point_name, text_checksum
 from hwloop.errors import InputError
 from hwloop.phy.identity import Stream
 from hwloop.phy.layout import Layout, frame_layout
 from hwloop.phy.transmit import build_frames, clip_to_full_scale
 from hwloop.phy.waveform import Waveform
-
-
-class NothingSaved(InputError):
-    """A run ended, or is still, before its first commit."""
 
 
 class Point:
@@ -133,42 +128,22 @@ class Point:
 class Capture:
     """An open capture. One that is being written is seen as it was at its last commit."""
 
-    def __init__(self, path: str | Path) -> None:
-        paths = CapturePaths.of(path)
-        self.path = paths.partial if paths.partial.exists() and not Path(path).exists() else Path(path)
+    def __init__(self, path: str | Path, *, hold_points: bool = True) -> None:
+        """Without `hold_points`, `points` is left empty, and `point` reads one at a time in constant memory."""
+        self.path = find_capture(path)
         with ExitStack() as stack:
-            file = self._file = self._open(paths, stack)
+            file = self._file = open_last_commit(self.path, stack)
             with reporting_damage(self.path, "its header"):
                 self.attributes: dict[str, Any] = {name: _native(value) for name, value in file.attrs.items()}
                 self._check_format()
                 _check_text(self.attributes)
                 self.simulated: bool = self.attributes["simulated"]
                 self.complete: bool = self.attributes["complete"]
-                self.points = [Point(file, self.path, index) for index in range(len(file["points"]))]
-                self.repeat = Point(file, self.path, len(self.points), REPEAT) if REPEAT in file else None
+                self.point_count = len(file["points"])
+                self.points = [self.point(index) for index in range(self.point_count)] if hold_points else []
+                self.repeat = Point(file, self.path, self.point_count, REPEAT) if REPEAT in file else None
                 """A sweep's first point, measured again at the end."""
             self._stack = stack.pop_all()
-
-    def _open(self, paths: CapturePaths, stack: ExitStack) -> Any:
-        if not self.path.is_file():
-            raise InputError(f"There is no file {self.path}.")
-        try:
-            if self.path != paths.partial or not paths.journal.exists():
-                if self.path == paths.partial and not _stands_alone(self.path):
-                    raise InputError(f"{self.path} cannot be read without {paths.journal}. Put that beside it.")
-                return stack.enter_context(open_hdf5(self.path, "r"))
-            snapshot = stack.enter_context(JournalledFile(paths.partial, paths.journal, writable=False))
-            if not snapshot.seek(0, os.SEEK_END):
-                raise NothingSaved(f"{self.path} is empty: its run has saved nothing. If it ended, use --resume.")
-            return stack.enter_context(open_hdf5(snapshot, "r", locking=False))
-        except OSError as error:
-            if "truncated" in str(error):
-                cause = "is truncated: it is shorter than its header says. Copy it again"
-            elif "signature" in str(error):
-                cause = "is not an HDF5 file, so no capture. For a recording use `hwloop import`, for a model `export`"
-            else:
-                cause = f"is corrupt or cannot be read: {error}"
-            raise InputError(f"{self.path} {cause}.") from None
 
     def _check_format(self) -> None:
         if str(self.attributes.get("format")) != FORMAT:
@@ -180,6 +155,10 @@ class Capture:
                 f"{self.path} has format version {version}, which is newer than this hwloop reads ({FORMAT_VERSION}). "
                 "Upgrade hwloop."
             )
+
+    def point(self, index: int) -> Point:
+        """A point, read afresh from the file."""
+        return Point(self._file, self.path, index)
 
     @property
     def recorded(self) -> list[Point]:
@@ -216,12 +195,6 @@ def open_capture(path: str | Path) -> Capture:
 def _check_text(attributes: dict[str, Any]) -> None:
     if text_checksum(attributes) != attributes["text_crc32"]:
         raise OSError("its settings fail their checksum")
-
-
-def _stands_alone(partial: Path) -> bool:
-    """Until its journal is copied in, a file's superblock gives the length that it had at its first commit."""
-    with partial.open("rb") as file:
-        return int.from_bytes(file.read(36)[28:], "little") == partial.stat().st_size
 
 
 def _native(value: Any) -> Any:

@@ -2,11 +2,11 @@
 
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from hwloop.capture.paths import CapturePaths as CapturePaths
 
 FORMAT = "hwloop-capture"
 FORMAT_VERSION = 1
@@ -40,26 +40,3 @@ def text_checksum(attributes: Mapping[str, Any]) -> int:
 
 def point_name(index: int) -> str:
     return f"points/{index:04d}"
-
-
-@dataclass(frozen=True)
-class CapturePaths:
-    """A capture's name, and the files beside it while it is being written."""
-
-    target: Path
-
-    @classmethod
-    def of(cls, path: str | Path) -> "CapturePaths":
-        return cls(Path(str(path).removesuffix(".partial")))
-
-    @property
-    def partial(self) -> Path:
-        return Path(f"{self.target}.partial")
-
-    @property
-    def journal(self) -> Path:
-        return Path(f"{self.target}.journal")
-
-    @property
-    def lock(self) -> Path:
-        return Path(f"{self.target}.lock")

@@ -14,7 +14,8 @@ from hwloop.bench.signals import uninterrupted
 from hwloop.capture.appender import Appender
 from hwloop.capture.hdf5 import open_hdf5
 from hwloop.capture.journal import JournalledFile
-from hwloop.capture.schema import RECORDING, TEXT_ATTRIBUTES, CapturePaths, text_checksum
+from hwloop.capture.paths import CapturePaths
+from hwloop.capture.schema import RECORDING, TEXT_ATTRIBUTES, text_checksum
 from hwloop.errors import RunError
 
 _CHUNK_BYTES = 2**18

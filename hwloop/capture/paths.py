@@ -1,0 +1,27 @@
+"""The names of a capture's files."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class CapturePaths:
+    """A capture's name, and the files beside it while it is being written."""
+
+    target: Path
+
+    @classmethod
+    def of(cls, path: str | Path) -> "CapturePaths":
+        return cls(Path(str(path).removesuffix(".partial")))
+
+    @property
+    def partial(self) -> Path:
+        return Path(f"{self.target}.partial")
+
+    @property
+    def journal(self) -> Path:
+        return Path(f"{self.target}.journal")
+
+    @property
+    def lock(self) -> Path:
+        return Path(f"{self.target}.lock")
