@@ -1,7 +1,6 @@
 """`hwloop twin`: a twin from capture files, and how far to trust it."""
 
 from collections.abc import Mapping
-from contextlib import ExitStack
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -95,19 +94,23 @@ def fit_captures(
     for target in (out, weights_path(out)):
         require_new(target, force)
     points = reusable(points)
-    with ExitStack() as stack:
-        captures = [stack.enter_context(open_capture(path)) for path in files]
-        chosen = {
-            (str(capture.path), point.index): point
-            for capture in captures
-            for point in select_points(capture, points, where, pool=False)
-        }
-        if len(chosen) > MOST_POINTS:
-            raise InputError(f"A twin pools at most {MOST_POINTS} points, not {len(chosen)}. Choose with --points.")
-        recorded = {place: summarise_point(point) for place, point in chosen.items()}
-        sources = _poolable({place: Source.of_point(point) for place, point in chosen.items()}, recorded)
-        simulated = all(capture.simulated for capture in captures)
-        twin = fit_sources(list(sources.values()), simulated)
+    sources: dict[_Place, Source] = {}
+    recorded: dict[_Place, PointSummary] = {}
+    simulated = True
+    for path in files:
+        with open_capture(path) as capture:
+            selected = select_points(capture, points, where, pool=False)
+            chosen = {(str(capture.path), point.index): point for point in selected}
+            if len(sources.keys() | chosen) > MOST_POINTS:
+                raise InputError(
+                    f"A twin pools at most {MOST_POINTS} points, and with {path} there are more. "
+                    "Give fewer captures, or choose with --points."
+                )
+            recorded |= {place: summarise_point(point) for place, point in chosen.items()}
+            sources |= {place: Source.of_point(path, point) for place, point in chosen.items()}
+            simulated &= capture.simulated
+    sources = _poolable(sources, recorded)
+    twin = fit_sources(list(sources.values()), simulated)
 
     first, comparisons = next(iter(sources.values())), []
     for place, source in sources.items():

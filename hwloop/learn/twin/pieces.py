@@ -1,16 +1,18 @@
 """Cutting a bounded number of frames, with what was sent in them, out of recordings of any size."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import zip_longest
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hwloop.arrays import Array
 from hwloop.bench.session import Rig
 from hwloop.capture.burst import Burst
-from hwloop.capture.reader import Point
+from hwloop.capture.reader import Point, open_capture
 from hwloop.capture.rows import FULL_SCALE
 from hwloop.phy.identity import Stream
 from hwloop.phy.layout import frame_layout
@@ -26,6 +28,13 @@ _PIECE_SAMPLES = 2**14
 _MOST_PIECES = 256
 
 
+class Signals(NamedTuple):
+    received: Any
+    """All the samples: an array, or a capture's column."""
+    sent: Callable[[int], Array]
+    """The samples that the DAC was given for a frame number."""
+
+
 @dataclass(frozen=True, eq=False)
 class Source:
     """The whole frames of one sweep point or one burst. Arrays have one entry per frame."""
@@ -35,26 +44,27 @@ class Source:
     waveform: Waveform
     stream: Stream
     rate_hz: float
-    received: Any
-    """All the samples: an array, or a capture's column."""
-    sent: Callable[[int], Array]
-    """The samples that the DAC was given for a frame number."""
+    opened: Callable[[], AbstractContextManager[Signals]]
+    """A capture is open only while it is read, so that any number of them can be pooled."""
     numbers: Array
     starts: Array
     cfo_hz: Array
     clock_ppm: Array
 
     @classmethod
-    def of_point(cls, point: Point) -> "Source":
+    def of_point(cls, path: Path, point: Point) -> "Source":
         point.column("tx_labels")  # Says why, if the payload is unknown.
         assert point.stream is not None
         ok = np.flatnonzero(point.frame_ok)
         found = (values[ok] for values in (point.frame_number, point.frame_start, point.cfo_hz, point.clock_ppm))
 
-        def sent(number: int) -> Array:
-            return point.tx_samples(np.array([number])).ravel()
+        @contextmanager
+        def opened() -> Iterator[Signals]:
+            with open_capture(path) as capture:
+                again = capture.points[point.index]
+                yield Signals(again.rx_samples, lambda number: again.tx_samples(np.array([number])).ravel())
 
-        return cls(point.table, point.waveform, point.stream, point.sample_rate_hz, point.rx_samples, sent, *found)
+        return cls(point.table, point.waveform, point.stream, point.sample_rate_hz, opened, *found)
 
     @classmethod
     def of_burst(cls, rig: Rig, stream: Stream, burst: Burst, payload: Array | None) -> "Source":
@@ -67,7 +77,8 @@ class Source:
             clip_to_full_scale(samples)
             return samples.ravel()
 
-        return cls(bench.table(), bench.waveform, stream, rig.rx_rate_hz, burst.reception.samples, sent, *found)
+        signals = Signals(burst.reception.samples, sent)
+        return cls(bench.table(), bench.waveform, stream, rig.rx_rate_hz, lambda: nullcontext(signals), *found)
 
     def setting(self, table: str, key: str, default: Any = None) -> Any:
         return self.table.get(table, {}).get(key, default)
@@ -112,12 +123,15 @@ class Piece:
 def cut_pieces(sources: list[Source]) -> list[Piece]:
     """Evenly spread over each source. The sources take turns, the most strongly driven first."""
     samples, most = _MOST_SAMPLES // len(sources), max(1, _MOST_PIECES // len(sources))
-    cuts = [_cut(source, sources[0], samples, most) for source in sources]
+    cuts = []
+    for source in sources:
+        with source.opened() as signals:
+            cuts.append(_cut(source, signals, sources[0], samples, most))
     cuts.sort(key=lambda pieces: -pieces[0].level)
     return [piece for turn in zip_longest(*cuts) for piece in turn if piece is not None]
 
 
-def _cut(source: Source, first: Source, samples: int, most: int) -> list[Piece]:
+def _cut(source: Source, signals: Signals, first: Source, samples: int, most: int) -> list[Piece]:
     """At `most` pieces, of about that many `samples` in all."""
     waveform, layout = source.waveform, frame_layout(source.waveform)
     parts = -(-layout.length // _PIECE_SAMPLES)
@@ -132,9 +146,9 @@ def _cut(source: Source, first: Source, samples: int, most: int) -> list[Piece]:
     pieces = []
     for index, row in enumerate(rows.tolist()):
         number, offset = int(source.numbers[row]), index % parts * length
-        sent = source.sent(number)[offset : offset + length] * np.float32(drive)
+        sent = signals.sent(number)[offset : offset + length] * np.float32(drive)
         start = source.starts[row] + (offset * (1 + clock) - context) * step
-        received, clipped = _read(source.received, start, step, length + 2 * context)
+        received, clipped = _read(signals.received, start, step, length + 2 * context)
         # On an IF the clock's error looks like a carrier offset to the receiver.
         cfo_hz = source.cfo_hz[row] + waveform.if_hz * clock
         pieces.append(

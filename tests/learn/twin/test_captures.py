@@ -186,6 +186,19 @@ def test_points_pool_only_when_asked_and_only_at_one_bias(cli):
         assert point["twin"]["evm_db"] == pytest.approx(point["recorded"]["evm_db"], abs=0.4)
 
 
+def test_more_captures_are_pooled_than_may_be_open_at_once(tmp_path):
+    resource = pytest.importorskip("resource")
+    record("sim-awgn", {"waveform.symbols_per_frame": 12}, tmp_path / "first.h5", 1)
+    paths = [shutil.copy(tmp_path / "first.h5", tmp_path / f"{index}.h5") for index in range(24)]
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(list(Path("/dev/fd").iterdir())) + 8, limits[1]))
+    try:
+        report = fit_captures(paths, tmp_path / "twin.toml")
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert [each.path for each in report.points] == list(map(str, paths))
+
+
 def test_a_capture_without_frames_is_refused(cli, rng):
     cli("capture sim-radio --frames 2 --set radio.faults.dead=true --out dead.h5", 1)
     assert "no frames to fit" in cli("twin dead.h5", 2).stderr
