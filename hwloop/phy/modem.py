@@ -4,6 +4,7 @@ A row is one symbol in time. Noise of variance `oversampling * N0` per sample co
 """
 
 from collections.abc import Hashable
+from dataclasses import replace
 from functools import cached_property
 from typing import Protocol
 
@@ -12,8 +13,12 @@ import numpy as np
 from hwloop.arrays import Array, phasor
 from hwloop.jit import kernel
 from hwloop.phy.chirpz import ChirpZ, Toeplitz
+from hwloop.phy.mirror import Mirror, mirror_at
 from hwloop.phy.resample import Polyphase, interpolator
 from hwloop.phy.windows import Mixer
+
+_LEAST_GUARDED = 0.9
+"""A signal that fills more of the sampled band than this cannot be read between its samples."""
 
 
 class Modem(Hashable, Protocol):
@@ -37,6 +42,7 @@ class Modem(Hashable, Protocol):
         """`C s` for the rows whose time origins lie at `times` `(frames, rows)`, which need not be whole.
 
         With `stretch`, each frame's received samples per sent sample, the clock is also followed inside a row.
+        Float32 `samples` are a real signal, `sqrt(2) Re(x exp(2j pi if t))`, and the mixer's `cfo` includes its IF.
         """
 
     def correlate(self, grid: Array) -> Array:
@@ -84,18 +90,48 @@ class Multicarrier:
         return out
 
     def demodulate(self, samples: Array, times: Array, mixer: Mixer, stretch: Array | None = None) -> Array:
-        after = self._analysis.after * (self.carriers**0.5 / self.size)
-        if stretch is not None:
-            positions = times[..., None] + stretch[:, None, None] * np.arange(self.size)
-            band_limit = interpolator(occupied=min(1.2 * self.alpha / self.oversampling, 0.9))
-            windows = _read_between(band_limit, samples, positions.reshape(len(times), -1), mixer)
-            return np.asarray(self._analysis.core(windows.reshape(positions.shape) * self._shift) * after)
+        after = self._analysis.after * np.float32(_gain(samples) * self.carriers**0.5 / self.size)
+        if stretch is not None and (occupied := self._occupied(samples, mixer)) < _LEAST_GUARDED:
+            return self._demodulate_stretched(samples, times, mixer, stretch, occupied, after)
         starts = np.rint(times)
         sums = self._analysis.core(mixer.cut(samples, starts, self.size, self._shift), trim=False)
+        if np.isrealobj(samples) and (mirror := self._mirror(mixer.cfo)).rank:
+            sums = sums[..., : self.carriers] * after
+            after = np.ones_like(after)
+            mirror.remove(sums, mixer.cycles(starts + (self.size - 1) / 2))
         outputs = np.empty((*times.shape, self.carriers), np.complex64)
         radians = (2 * np.pi * self.frequencies).astype(np.float32)
         _advance(np.ascontiguousarray(sums), after, radians, (times - starts).astype(np.float32), outputs)
         return outputs
+
+    def _demodulate_stretched(
+        self, samples: Array, times: Array, mixer: Mixer, stretch: Array, occupied: float, after: Array
+    ) -> Array:
+        positions = times[..., None] + stretch[:, None, None] * np.arange(self.size)
+        along = positions.reshape(len(times), -1)
+        band_limit = interpolator(occupied=min(1.2 * occupied, 0.9))
+        if not np.isrealobj(samples):
+            windows = _read_between(band_limit, samples, along, mixer).reshape(positions.shape)
+            return np.asarray(self._analysis.core(windows * self._shift) * after)
+        # The signal stays real while it is read, so that its image keeps in step. The upper half band is read reversed.
+        reverse = replace(mixer, cfo=np.full(len(times), round(2 * float(np.median(mixer.cfo))) / 2))
+        rest = replace(mixer, cfo=mixer.cfo - reverse.cfo)
+        windows = _read_between(band_limit, samples, along, reverse) * phasor(-rest.cycles(along))
+        outputs: Array = self._analysis.core(windows.reshape(positions.shape) * self._shift) * after
+        if (mirror := self._mirror(rest.cfo * stretch)).rank:
+            mirror.remove(outputs, rest.cycles(positions.mean(axis=2)))
+        return outputs
+
+    def _occupied(self, samples: Array, mixer: Mixer) -> float:
+        """The part of the sampled band that an interpolator must pass."""
+        width = self.alpha / self.oversampling
+        if not np.isrealobj(samples):
+            return width
+        doubled = 2 * float(np.median(mixer.cfo))
+        return width + abs(doubled - round(doubled))
+
+    def _mirror(self, centres: Array) -> Mirror:
+        return mirror_at(self.carriers, self.size, self._spacing, float(np.median(centres)))
 
     def correlate(self, grid: Array) -> Array:
         return grid if self.alpha == 1 else self._correlate(grid)
@@ -135,7 +171,9 @@ class SingleCarrier:
         return np.stack([(np.ascontiguousarray(frame) @ phases).ravel() for frame in recent], out=out)
 
     def demodulate(self, samples: Array, times: Array, mixer: Mixer, stretch: Array | None = None) -> Array:
-        return _read_between(self._matched, samples, times, mixer)[..., None]
+        # The matched filter stops a real signal's image, since the two bands do not overlap.
+        outputs = _read_between(self._matched, samples, times, mixer)[..., None]
+        return outputs * np.float32(_gain(samples)) if np.isrealobj(samples) else outputs
 
     def correlate(self, grid: Array) -> Array:
         return grid
@@ -149,6 +187,11 @@ class SingleCarrier:
             slope[:, lag:] -= weight * grid[:, :-lag]
             slope[:, :-lag] += weight * grid[:, lag:]
         return slope
+
+
+def _gain(samples: Array) -> float:
+    """Half of a real signal's power is in its image."""
+    return 2**0.5 if np.isrealobj(samples) else 1.0
 
 
 def _read_between(band_limit: Polyphase, samples: Array, positions: Array, mixer: Mixer) -> Array:

@@ -21,7 +21,7 @@ def build_frames(layout: Layout, stream: Stream, numbers: Array, payload: Array 
     frames = np.empty((len(numbers), layout.length), np.complex64)
     if waveform.is_real:
         # The IF restarts with each frame, so a frame's samples depend on its identity alone.
-        carrier = 2**0.5 * phasor(waveform.if_hz / waveform.sample_rate_hz * np.arange(layout.length))
+        carrier = 2**0.5 * phasor(waveform.if_cycles * np.arange(layout.length))
     with one_blas_thread():
         for part in cache_slices(len(numbers), layout.length):
             grid = np.empty((len(known[part]), len(layout.row_times), modem.carriers), np.complex64)

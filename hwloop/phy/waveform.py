@@ -46,6 +46,11 @@ class Waveform(Section):
         return self.if_hz > 0
 
     @property
+    def if_cycles(self) -> float:
+        """The IF in cycles per sample."""
+        return self.if_hz / self.sample_rate_hz
+
+    @property
     def carriers(self) -> int:
         """Payload values in one symbol: the last axis of `rx_symbols`."""
         return {"multicarrier": self.subcarriers, "single-carrier": 1, "wifi-legacy": 48}[self.kind]

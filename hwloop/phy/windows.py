@@ -8,6 +8,7 @@ from hwloop.arrays import Array
 from hwloop.jit import kernel
 
 _STRIDE = 64
+_PIECE = 1024
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,10 @@ class Mixer:
     def __getitem__(self, frames: slice | Array) -> "Mixer":
         return Mixer(self.dc[frames], self.cfo[frames], self.reference[frames])
 
+    def cycles(self, positions: Array) -> Array:
+        """Its phase at `positions` `(frames, count)`."""
+        return np.asarray(self.cfo[:, None] * (positions - self.reference[:, None]))
+
     def cut(self, samples: Array, starts: Array, length: int, taper: Array | None = None) -> Array:
         """Windows `(frames, rows, length)` from integer `starts` `(frames, rows)`, each multiplied by `taper`.
 
@@ -32,6 +37,13 @@ class Mixer:
         columns = self.dc.astype(np.complex64), self.cfo.astype(np.float64), self.reference.astype(np.float64)
         _cut(samples, np.ascontiguousarray(starts, np.int64), *columns, taper, result)
         return result
+
+
+def shifted(samples: Array, cycles_per_sample: float, offset: int = 0, dc: complex = 0) -> Array:
+    """`samples` less `dc`, moved down in frequency. They lie at `offset` in a stream that starts with no phase."""
+    mixer = Mixer(np.array([dc]), np.array([cycles_per_sample]), np.array([-offset]))
+    starts = np.arange(0, len(samples), _PIECE)
+    return mixer.cut(samples, starts[None], _PIECE).reshape(-1)[: len(samples)]
 
 
 @kernel

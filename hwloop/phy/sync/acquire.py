@@ -8,7 +8,8 @@ from scipy import fft
 
 from hwloop.arrays import TINY, Array, cache_slices, power
 from hwloop.phy.layout import Layout
-from hwloop.phy.sync.frontend import Block
+from hwloop.phy.sync.baseband import at_baseband
+from hwloop.phy.sync.blocks import Block
 from hwloop.phy.sync.repetition import repeating_places
 from hwloop.phy.windows import Mixer
 
@@ -27,7 +28,7 @@ class Preambles:
     start: Array
     """Where the frame begins on its strongest path, as an index into the block."""
     cfo: Array
-    """In cycles per sample."""
+    """Where the middle of the band lies, in cycles per sample. It includes the IF of a real signal."""
     strength: Array
     """The squared correlation with the preamble, in units of its mean over random signals."""
     everywhere: bool = False
@@ -37,12 +38,14 @@ class Preambles:
 def acquire(block: Block, layout: Layout) -> Preambles:
     """The preambles in the part of the block that it answers for, and perhaps one just outside."""
     period = len(layout.period)
+    centre = block.centre
+    block = at_baseband(block, layout.waveform)
     places, fractions, share = repeating_places(block, period, layout.repeats, layout.modem.oversampling)
     parts = cache_slices(max(1, len(places)), layout.repeats * period)
     found = [_confirm(block.samples, layout, places[part], fractions[part]) for part in parts]
     start, cfo, strength = (np.concatenate(column) for column in zip(*found, strict=True))
     order = np.argsort(start, kind="stable")
-    return Preambles(start[order], cfo[order], strength[order], share > _TONE_SHARE)
+    return Preambles(start[order], cfo[order] + centre, strength[order], share > _TONE_SHARE)
 
 
 def _confirm(samples: Array, layout: Layout, places: Array, fractions: Array) -> tuple[Array, Array, Array]:

@@ -3,6 +3,8 @@
 Both leak into the carriers near them, so they are fitted to what the known rows leave unexplained.
 """
 
+from functools import lru_cache
+
 import numpy as np
 
 from hwloop.arrays import TINY, Array, power
@@ -12,11 +14,16 @@ from hwloop.phy.sync.compare import Comparison
 from hwloop.phy.windows import Mixer
 
 
-def dc_response(modem: Modem, cfo: Array) -> Array:
+def dc_response(modem: Modem, cfo: Array, real: bool = False) -> Array:
     """What the mixer and the modem make of unit DC, `(frames, 1, carriers)`, in a row at the mixer's reference."""
-    silence = np.zeros(2 * (modem.lead + modem.row_samples), np.complex64)
+    silence = np.zeros(2 * (modem.lead + modem.row_samples), np.float32 if real else np.complex64)
     at = np.full(len(cfo), modem.lead)
     return modem.demodulate(silence, at[:, None].astype(float), Mixer(-np.ones(len(cfo)), cfo, at))
+
+
+@lru_cache(maxsize=16)
+def _leak_response(modem: Modem) -> Array:
+    return np.asarray(dc_response(modem, np.zeros(1))[0, 0])
 
 
 class DcFit:
@@ -29,8 +36,11 @@ class DcFit:
         self, layout: Layout, comparison: Comparison, cfo: Array, spin: Array, known: Array, leaking: Array
     ) -> None:
         modem, mask = layout.modem, known.astype(np.float32)
-        responses = dc_response(modem, np.append(cfo, 0))
-        self._dc_shape, self._leak_shape, self._spin, self._mask = responses[:-1], responses[-1, 0], spin, mask
+        real = layout.waveform.is_real and bool(cfo.mean() > layout.waveform.if_cycles / 2)
+        self._dc_shape = dc_response(modem, cfo, real)
+        self._leak_shape = _leak_response(modem)
+        self._spin = spin
+        self._mask = mask
         # Each shape is a phasor per row times a response per carrier, which keeps the sums short.
         rows = spin * np.repeat(comparison.turns[..., 0], layout.group_rows, axis=1)
         residual = comparison.residual.reshape(len(cfo), *known.shape)
@@ -45,7 +55,8 @@ class DcFit:
         leak = (leak_match - overlap.conj() * dc_match / dc_energy) / leak_energy
         # A leak is believed from three standard deviations.
         leak *= (power(leak) * leak_energy > 9 * comparison.noise / modem.alpha) | leaking
-        self.dc: Array = ((dc_match - leak * overlap) / dc_energy).astype(np.complex64)
+        dc = (dc_match - leak * overlap) / dc_energy
+        self.dc: Array = (dc.real if real else dc).astype(np.complex64)
         self.leak: Array = leak.astype(np.complex64)
 
     def remove_from(self, received: Array) -> None:

@@ -1,29 +1,52 @@
-"""Bringing a stream to complex baseband at the waveform's rate, in overlapping blocks."""
+"""Bringing a stream to the waveform's rate, in overlapping blocks that say where the band lies."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 
-from hwloop.arrays import Array, split_pieces
+from hwloop.arrays import Array
 from hwloop.jit import kernel
+from hwloop.phy.identity import Stream
 from hwloop.phy.layout import Layout
-from hwloop.phy.resample import interpolator, resample
+from hwloop.phy.sync.baseband import as_real, at_waveform_rate, resampling_reach
+from hwloop.phy.sync.blocks import Block as Block
+from hwloop.phy.sync.blocks import overlapping
+from hwloop.phy.sync.tuning import Tuner
 from hwloop.phy.waveform import Waveform
 from hwloop.phy.windows import Mixer
 
 BLOCK_SAMPLES = 2**20
 
 
-@dataclass(frozen=True)
-class Block:
-    samples: Array
-    offset: int
-    """The place of `samples[0]` in the stream."""
-    begin: int
-    end: int
-    """This block answers for `samples[begin:end]`; the rest is context."""
+def stream_blocks(chunks: Iterable[Array], layout: Layout, stream: Stream | None, step: float) -> Iterator[Block]:
+    """Blocks with enough context to hold any frame whose preamble they answer for.
+
+    `step` is recorded samples per waveform sample. Blocks lie at fixed places in the stream, so nothing that
+    follows depends on how it was cut into `chunks`. The band is left where it is, so DC stays at 0 Hz.
+    """
+    waveform = layout.waveform
+    tuner = Tuner(layout, stream, step)
+    if step != 1:
+        chunks = _resampled(chunks, step, tuner)
+    context = layout.period_start + (layout.repeats + 3) * len(layout.period) + 64 * waveform.oversampling
+    ahead = context + layout.length + layout.length // 1000  # A slow clock stretches the frame.
+    for block in overlapping(chunks, max(BLOCK_SAMPLES, 2 * layout.length), context, ahead):
+        if waveform.is_real:
+            yield replace(block, samples=as_real(block.samples, waveform), centre=waveform.if_cycles)
+            continue
+        if step == 1:
+            tuner.look(block.samples)
+        yield replace(block, centre=tuner.centre * step)
+
+
+def _resampled(chunks: Iterable[Array], step: float, tuner: Tuner) -> Iterator[Array]:
+    waveform = tuner.layout.waveform
+    reach = resampling_reach(waveform, step)
+    for block in overlapping(chunks, int(BLOCK_SAMPLES * min(step, 1)), reach, reach + tuner.lookahead):
+        tuner.look(block.samples)
+        yield at_waveform_rate(replace(block, centre=tuner.centre), waveform, step)
 
 
 def baseband_blocks(chunks: Iterable[Array], layout: Layout, step: float) -> Iterator[Block]:
@@ -34,7 +57,7 @@ def baseband_blocks(chunks: Iterable[Array], layout: Layout, step: float) -> Ite
     """
     waveform = layout.waveform
     if step != 1:
-        chunks = _resampled(chunks, step, waveform)
+        chunks = _resampled(chunks, step, Tuner(layout, None, step))
     context = layout.period_start + (layout.repeats + 3) * len(layout.period) + 64 * waveform.oversampling
     ahead = context + layout.length + layout.length // 1000  # A slow clock stretches the frame.
     for block in overlapping(chunks, max(BLOCK_SAMPLES, 2 * layout.length), context, ahead):
@@ -42,41 +65,6 @@ def baseband_blocks(chunks: Iterable[Array], layout: Layout, step: float) -> Ite
             yield Block(_down_convert(block, waveform), block.offset, block.begin, block.end)
         else:
             yield block
-
-
-def overlapping(chunks: Iterable[Array], size: int, behind: int, ahead: int) -> Iterator[Block]:
-    """The stream in blocks of `size` samples with context on both sides. The last block takes what is left.
-
-    A block's samples last only until the next block is asked for.
-    """
-    held: list[Array] = []
-    room = np.empty(behind + size + ahead, np.complex64)
-
-    def leading(length: int) -> Array:
-        pieces, _ = split_pieces(held, length)
-        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, out=room[:length])
-
-    # `held` has `count` samples, from `offset` in the stream. The first `begin` of them are context.
-    count = offset = begin = 0
-    for chunk in chunks:
-        held.append(np.ascontiguousarray(chunk, np.complex64))
-        count += len(chunk)
-        while count > begin + size + ahead:
-            yield Block(leading(begin + size + ahead), offset, begin, begin + size)
-            dropped = max(0, begin + size - behind)
-            _, held = split_pieces(held, dropped)
-            count, offset, begin = count - dropped, offset + dropped, begin + size - dropped
-    if count > begin:
-        yield Block(leading(count), offset, begin, count)
-
-
-def _resampled(chunks: Iterable[Array], step: float, waveform: Waveform) -> Iterator[Array]:
-    slower_rate_hz = waveform.sample_rate_hz * min(step, 1)
-    occupied = min(1.1 * (waveform.least_rate_hz / slower_rate_hz), 0.95)
-    reach = interpolator(step, occupied).reach + 1
-    for block in overlapping(chunks, int(BLOCK_SAMPLES * min(step, 1)), reach, reach):
-        first, last = (int(np.ceil((block.offset + edge) / step)) for edge in (block.begin, block.end))
-        yield resample(block.samples, first * step - block.offset, step, last - first, occupied)
 
 
 def _down_convert(block: Block, waveform: Waveform) -> Array:

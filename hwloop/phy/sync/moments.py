@@ -14,8 +14,11 @@ class Moments:
     def __init__(self, samples: Array, starts: Array, length: int) -> None:
         edges = np.clip(starts[:, None] + np.linspace(0, length, _PIECES + 1).astype(np.int64), 0, len(samples))
         self._counts = np.diff(edges)
-        sums = np.empty((*self._counts.shape, 5))
-        _add_moments(samples.view(np.float32), edges, sums)
+        sums = np.zeros((*self._counts.shape, 5))
+        if np.isrealobj(samples):
+            _add_real_moments(samples, edges, sums)
+        else:
+            _add_moments(samples.view(np.float32), edges, sums)
         i_sum, q_sum, i_square, q_square, cross = np.moveaxis(sums, -1, 0)
         # For each piece, the sums of r, r^2 and |r|^2.
         self._first, self._square = i_sum + 1j * q_sum, i_square - q_square + 2j * cross
@@ -48,3 +51,17 @@ def _add_moments(rails: Array, edges: Array, sums: Array) -> None:
                 i_square, q_square, cross = i_square + i * i, q_square + q * q, cross + i * q
             out = sums[frame, piece]
             out[0], out[1], out[2], out[3], out[4] = i_sum, q_sum, i_square, q_square, cross
+
+
+@kernel
+def _add_real_moments(samples: Array, edges: Array, sums: Array) -> None:
+    for frame in range(len(edges)):
+        for piece in range(edges.shape[1] - 1):
+            values = samples[edges[frame, piece] : edges[frame, piece + 1]]
+            total = square = 0.0
+            for index in range(len(values)):
+                value = np.float64(values[index])
+                total += value
+                square += value * value
+            sums[frame, piece, 0] = total
+            sums[frame, piece, 2] = square

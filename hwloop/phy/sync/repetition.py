@@ -4,7 +4,7 @@ import numpy as np
 
 from hwloop.arrays import Array
 from hwloop.jit import kernel
-from hwloop.phy.sync.frontend import Block
+from hwloop.phy.sync.blocks import Block
 
 _HOPS = 16
 """Places at which repetition is measured, per length of its window. A power of two."""

@@ -1,0 +1,99 @@
+"""A real multicarrier signal's mirror image, at negative frequencies, and how to take it out of each symbol.
+
+No filter can part a band that touches 0 Hz or half the sample rate from its image, and a long one outlasts the prefix.
+But within one symbol's window both are sums of known tones. With time counted from the middle of the window, the
+matched filter gives `C u + K conj(u)` for the carriers' amplitudes `u`, where `C` and `K` are real. So its real part is
+`(C + K) Re(u)`, its imaginary part is `(C - K) Im(u)`, and least squares gives the image's share of each. `K` has only
+a few eigenvalues that matter, and none for OFDM whose IF is a whole number of half subcarriers.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+from scipy.linalg import hankel, toeplitz
+from scipy.special import diric
+
+from hwloop.arrays import Array, phasor
+
+_MOST_RANK = 40
+_NEGLIGIBLE = 3e-4
+"""A part of the image that is this weak (-70 dB) is left in."""
+_RIDGES = np.logspace(-6, -1, 11)
+_MOST_NOISE = 1.012
+"""SEFDM's `C` is singular, so its image is cancelled only as deeply as raises the noise by this much (0.05 dB)."""
+
+
+class Mirror:
+    """The image of `carriers` tones that lie `spacing` apart around `centre`, in a window of `size` samples.
+
+    Frequencies are in cycles per sample.
+    """
+
+    def __init__(self, carriers: int, size: int, spacing: float, centre: float) -> None:
+        offsets = (np.arange(carriers) - (carriers - 1) / 2) * spacing
+        sums = diric(2 * np.pi * (2 * (centre + offsets[0]) + spacing * np.arange(2 * carriers - 1)), size)
+        shapes, strengths = _strongest_parts(hankel(sums[:carriers], sums[carriers - 1 :]))
+        weights = _least_squares(shapes, strengths, size, spacing)
+        kept = np.abs(strengths) > _NEGLIGIBLE
+        kept |= np.linalg.norm(weights, axis=1).max(axis=0) > 30 * _NEGLIGIBLE
+        to_middle = phasor(offsets * (size - 1) / 2)
+        self.rank = int(kept.sum())
+        self._measures = (to_middle[:, None] * np.hstack(list(weights[..., kept]))).astype(np.complex64)
+        self._shapes = (shapes[:, kept].T * to_middle.conj()).astype(np.complex64)
+
+    def remove(self, outputs: Array, cycles: Array) -> None:
+        """Take it out of the matched filter's `outputs` `(frames, rows, carriers)`, in place.
+
+        `cycles` `(frames, rows)` is the mixer's phase in the middle of each window.
+        """
+        turn = phasor(cycles).reshape(-1, 1)
+        measured = (outputs.reshape(len(turn), -1) @ self._measures) * turn
+        amounts = (measured[:, : self.rank].real - 1j * measured[:, self.rank :].imag) * turn.conj()
+        outputs -= (amounts @ self._shapes).reshape(outputs.shape)
+
+
+def mirror_at(carriers: int, size: int, spacing: float, centre: float) -> Mirror:
+    """The `Mirror` for nearly that `centre`. Rounding it to 1/2048 of a subcarrier leaves under -60 dB of image."""
+    return _cached_mirror(carriers, size, spacing, round(2048 * centre * size) / (2048 * size))
+
+
+_cached_mirror = lru_cache(maxsize=32)(Mirror)
+
+
+def _strongest_parts(matrix: Array) -> tuple[Array, Array]:
+    """The eigenvectors `(carriers, parts)` and the eigenvalues that are not 0, of a symmetric matrix of low rank."""
+    probes = np.random.default_rng(0).standard_normal((len(matrix), min(len(matrix), _MOST_RANK)))
+    basis = np.linalg.qr(matrix @ probes).Q
+    values, vectors = np.linalg.eigh(basis.T @ matrix @ basis)
+    kept = np.abs(values) > 1e-9
+    return basis @ vectors[:, kept], values[kept]
+
+
+def _least_squares(shapes: Array, strengths: Array, size: int, spacing: float) -> Array:
+    """`(C +- K + ridge)^-1 K shapes`, `(2, carriers, parts)`: how much of each shape the image puts in each rail."""
+    carriers = len(shapes)
+    if abs(spacing * size - 1) < 1e-12:
+        return np.stack([shapes * strengths / (1 + sign * strengths + _RIDGES[0]) for sign in (1, -1)])
+    energies, modes = _modes(carriers, size, spacing)
+    shapes = modes.T @ shapes
+    for ridge in _RIDGES:
+        solved = shapes / (energies[:, None] + ridge)
+        noise = 0.0
+        rails = []
+        for sign in (1, -1):
+            # Woodbury's identity, since only K changes with the carrier offset.
+            inner = np.eye(len(strengths)) + sign * strengths[:, None] * (shapes.T @ solved)
+            weights = solved @ np.linalg.inv(inner) * strengths
+            coloured = energies[:, None] * weights + sign * (shapes * strengths) @ (shapes.T @ weights)
+            noise += (carriers + np.sum((weights - 2 * sign * shapes) * coloured)) / 2
+            rails.append(weights)
+        if noise <= _MOST_NOISE * carriers:
+            break
+    return np.asarray(modes @ np.stack(rails))
+
+
+@lru_cache(maxsize=4)
+def _modes(carriers: int, size: int, spacing: float) -> tuple[Array, Array]:
+    """The eigenvalues and eigenvectors of `C`."""
+    energies, modes = np.linalg.eigh(toeplitz(diric(2 * np.pi * spacing * np.arange(carriers), size)))
+    return np.maximum(energies, 0), modes
