@@ -14,8 +14,10 @@ from hwloop.bench.safety import check_same_rig
 from hwloop.errors import InputError
 
 MAX_POINTS = 10_000
-OPERATING_KEYS = ("bias.current_a", "drive.vpp", "drive.amps_per_volt")
-"""The keys that set an LED's operating point."""
+_POWER_KEYS = ("bias.current_a", "drive.vpp", "drive.amps_per_volt", "radio.tx_gain_db")
+"""The keys that are turned up to get over the noise."""
+LEVEL_KEYS = (*_POWER_KEYS, "radio.rx_gain_db", "channel.gain_db", "waveform.backoff_db")
+"""The keys that set a level. Too low a level is lost in noise and too high a one is distorted, so one is best."""
 
 
 def parse_sweeps(texts: Iterable[str]) -> dict[str, str]:
@@ -56,14 +58,24 @@ def grid(bench: Bench) -> list[Bench]:
         except InputError as error:
             where = ", ".join(f"{key} = {show(value)}" for key, value in settings.items())
             raise InputError(f"At point {len(points)} of the sweep ({where}): {error}") from None
-        operating = [key for key in axes if key in OPERATING_KEYS]
-        if operating and point.channel is not None and point.channel.ebn0_db is not None:
-            raise InputError(
-                f"channel.ebn0_db = {point.channel.ebn0_db:g} holds the SNR fixed, which would hide what sweeping "
-                f"{operating[0]} does. Leave it out, so that the noise comes from the photodiode."
-            )
+        _require_own_noise(point, axes)
         points.append(point)
     return points
+
+
+def _require_own_noise(point: Bench, swept: Iterable[str]) -> None:
+    """Noise that is set against what arrives rises with the signal, so the weakest signal would always look best."""
+    channel = point.channel
+    key = next((key for key in swept if key in _POWER_KEYS), None)
+    if key is None or channel is None or channel.ebn0_db is None or channel.ebn0_at != "receiver":
+        return
+    remedy = (
+        "Leave it out, so that the noise comes from the photodiode."
+        if channel.led is not None
+        else "Add --set channel.ebn0_at=mapper, so that it sets the noise once, for radio.tx_gain_db = 0."
+    )
+    cause = f"channel.ebn0_db = {channel.ebn0_db:g} holds the SNR fixed, which would hide what sweeping {key} does."
+    raise InputError(f"{cause} {remedy}")
 
 
 def axis_values(key: str, given: Any) -> list[Any]:

@@ -169,7 +169,9 @@ def _judge(bench: Bench, link: LinkReading, probe: Probe) -> Iterator[Step]:
     bits = waveform.bits_per_symbol
     needed_db = 10 * math.log10(NormalDist().inv_cdf(_USEFUL_BER) ** 2 * ((2**bits - 1) / 3 if bits > 1 else 0.5))
     remedy = f"Uncoded, this modulation needs about {needed_db:.0f} dB. {stronger}. If more makes it worse, lower it."
-    yield step("snr", f"{link.snr_db:.1f} dB, EVM {link.evm_db:.1f} dB", link.snr_db < needed_db, remedy)
+    # On a sloped channel the strong subcarriers set the SNR, and the weak ones the EVM and the errors.
+    too_noisy = min(link.snr_db, -link.evm_db) < needed_db
+    yield step("snr", f"{link.snr_db:.1f} dB, EVM {link.evm_db:.1f} dB", too_noisy, remedy)
     offset = f"carrier {link.cfo_hz:+.0f} Hz, clock {link.clock_ppm:+.1f} ppm"
     far = abs(link.cfo_hz) > waveform.occupied_hz / 16 or abs(link.clock_ppm) > _MOST_PPM
     yield step("offset", offset, far, "That is large: tune both ends alike, or share a 10 MHz reference.")

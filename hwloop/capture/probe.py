@@ -67,8 +67,9 @@ class Probe:
         if len(frames.number):
             sent = layout.constellation.take(layout.labels(self._stream, frames.number))
             with one_blas_thread():
-                error, signal = metrics.link_powers(layout.modem, frames.symbols, frames.channel, sent)
-            evm_db = float(decibels(error.sum() / signal.sum()))
+                powers = metrics.link_powers(layout.modem, frames.symbols, frames.channel, sent)
+            error, reference = (metrics.equalised(each, frames.channel).sum() for each in powers)
+            evm_db = float(decibels(error / reference))
             snr_db = float(decibels(power(frames.channel).mean() / frames.noise_variance.mean()))
             cfo_hz, clock_ppm = float(frames.cfo_hz.mean()), float(frames.clock_ppm.mean())
         return LinkReading(

@@ -11,6 +11,7 @@ import numpy as np
 
 from hwloop.arrays import Array
 from hwloop.capture.batches import BATCH_VALUES, FrameBatch, frame_batches
+from hwloop.capture.powers import burst_of_frames
 from hwloop.capture.reader import Point, open_capture
 from hwloop.capture.selection import PointChoice, reusable, select_points
 from hwloop.errors import InputError
@@ -48,6 +49,8 @@ class Source:
     stream: Stream
     rows: Array
     numbers: Array
+    bursts: Array
+    """The burst that each frame arrived in."""
 
     @classmethod
     def of(cls, path: Path, point: Point, simulated: bool) -> "Source":
@@ -66,10 +69,11 @@ class Source:
             point.stream,
             rows,
             numbers,
+            burst_of_frames(point)[rows],
         )
 
     def only(self, kept: Array | slice) -> "Source":
-        return replace(self, rows=self.rows[kept], numbers=self.numbers[kept])
+        return replace(self, rows=self.rows[kept], numbers=self.numbers[kept], bursts=self.bursts[kept])
 
 
 @dataclass(frozen=True)

@@ -9,19 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from hwloop.arrays import decibels, power
-from hwloop.bench.sweep import OPERATING_KEYS
-from hwloop.capture.intervals import error_free_bound
+from hwloop.arrays import Array, decibels
+from hwloop.bench.sweep import LEVEL_KEYS
+from hwloop.capture.intervals import ber_interval, error_free_bound, variance_of_total
+from hwloop.capture.powers import Powers, burst_of_frames
 from hwloop.capture.reader import Capture, NothingSaved, Point, open_capture
 from hwloop.capture.schema import DEAD, DONE, CapturePaths
 from hwloop.capture.selection import PointChoice, chosen_points
 from hwloop.errors import InputError, RunError
 from hwloop.results import Result
 
-_BATCH_VALUES = 2**18
 _CLIPPING_TO_MENTION = 1e-3
 _DRIFT_TO_MENTION_DB = 0.3
 _CLOSING_S = 1.0
+_TOLERATED_LOSS = 0.01
 
 
 @dataclass
@@ -51,6 +52,7 @@ class PointSummary(Result):
     gain_db: float | None = None
     """Received level over sent level, both against full scale."""
     evm_db: float | None = None
+    """Rms error over rms reference after one-tap equalisation, before any decision."""
     evm_db_by_subcarrier: list[float] | None = None
     receiver: str | None = None
     ber: float | None = None
@@ -86,7 +88,7 @@ class Summary(Result):
     """A sweep's first point, measured again at the end."""
     drift: Drift | None = None
     best_point: int | None = None
-    """In a sweep of bias or drive, the file's index of the best operating point."""
+    """In a sweep of a level (bias, drive, gain or backoff), the file's index of the best operating point."""
 
     def require_success(self) -> None:
         """Raise `LinkError` if any point failed."""
@@ -134,31 +136,45 @@ def summarise(capture: Capture, chosen: list[Point] | None = None) -> Summary:
     summary = Summary(str(capture.path), capture.complete, capture.simulated, version, capture.swept, points)
     if capture.repeat is not None and chosen is None:
         summary.repeat = summarise_point(capture.repeat)
-        summary.drift = _drift(points[0], summary.repeat)
-    if any(key in OPERATING_KEYS for key in summary.swept):
+        summary.drift = _drift(points[0], summary.repeat, [capture.points[0], capture.repeat])
+    if any(key in LEVEL_KEYS for key in summary.swept):
         summary.best_point = best_point(points)
     return summary
 
 
 def best_point(points: list[PointSummary]) -> int | None:
-    """The one with the lowest EVM among those that lost at most 1% of their frames."""
-    candidates = [
-        (point.evm_db, point.point)
-        for point in points
-        if point.evm_db is not None and point.status == DONE and not point.problem
-        if 100 * (point.frames_lost or 0) <= (point.frames_sent or 0)
-    ]
-    return min(candidates)[1] if candidates else None
+    """The one with the lowest BER. Among those that have too few errors to tell from it, the one with the lowest EVM.
+
+    Lost frames are in no BER, so a point that lost over 1% of them counts only if no other point lost fewer.
+    """
+    scored = [point for point in points if point.bits and point.status == DONE and not point.problem]
+    if not scored:
+        return None
+    losses = [(point.frames_lost or 0) / (point.frames_sent or 1) for point in scored]
+    most_loss = max(_TOLERATED_LOSS, min(losses))
+    kept = [point for point, loss in zip(scored, losses, strict=True) if loss <= most_loss]
+    least_top = min(ber_interval(np.array([point.bit_errors]), point.bits or 0)[1] for point in kept)
+    return min((point.evm_db, point.point) for point in kept if (point.ber or 0) <= least_top)[1]
 
 
-def _drift(first: PointSummary, again: PointSummary) -> Drift | None:
+def _drift(first: PointSummary, again: PointSummary, recorded: list[Point]) -> Drift | None:
     if first.evm_db is None or again.evm_db is None or first.gain_db is None or again.gain_db is None:
         return None
-    # A power measured on n values scatters by 4.34 / sqrt(n) dB, and two measurements are compared.
-    values = min(first.symbols or 1, again.symbols or 1)
-    chance_db = 4 * 4.34 * (2 / values) ** 0.5
-    evm_db, gain_db = again.evm_db - first.evm_db, again.gain_db - first.gain_db
-    return Drift(evm_db, gain_db, max(abs(evm_db), abs(gain_db)) > _DRIFT_TO_MENTION_DB + chance_db)
+    evm_db = again.evm_db - first.evm_db
+    gain_db = again.gain_db - first.gain_db
+    # A power measured on n values scatters by at least 1 / sqrt(n), and far more if the link fades.
+    least_variance = 2 / min(first.symbols or 1, again.symbols or 1)
+    variances = np.maximum(sum(map(_relative_variances, recorded)), least_variance)
+    significant = np.abs([evm_db, gain_db]) > _DRIFT_TO_MENTION_DB + 4 * 4.34 * np.sqrt(variances)
+    return Drift(evm_db, gain_db, bool(significant.any()))
+
+
+def _relative_variances(point: Point) -> Array:
+    """Of its EVM and its gain, as powers, from how they vary within the point."""
+    powers = Powers.of(point)
+    bursts = burst_of_frames(point)[point.frame_ok]
+    figures = powers.error.by_frame / powers.reference.by_frame, powers.gain.by_frame
+    return np.array([variance_of_total(values / (values.sum() or 1), bursts) for values in figures])
 
 
 def summarise_point(point: Point) -> PointSummary:
@@ -189,38 +205,43 @@ def summarise_point(point: Point) -> PointSummary:
 
 
 def _measure(point: Point, summary: PointSummary) -> None:
-    ok, waveform = point.frame_ok, point.waveform
-    step = max(1, _BATCH_VALUES // waveform.carriers)
-
-    def total(name: str) -> Any:
-        column = point.column(name)
-        batches = (column[first : first + step][ok[first : first + step]] for first in range(0, len(ok), step))
-        return sum((power(rows) if name == "channel" else rows).sum(axis=0, dtype=np.float64) for rows in batches)
-
-    summary.cfo_hz, summary.clock_ppm = float(total("cfo_hz") / ok.sum()), float(total("clock_ppm") / ok.sum())
-    by_carrier = total("channel")
-    strength = by_carrier.mean()
-    if (missing := np.count_nonzero(by_carrier < strength / 100)) > waveform.carriers / 10:
-        lost = f"{missing} of {waveform.carriers} subcarriers are over 20 dB below the mean"
-        if abs(summary.cfo_hz) > waveform.bandwidth_hz / 4:
-            summary.problem = f"Carrier offset out of range: at {summary.cfo_hz:+.4g} Hz, {lost}. Tune both ends alike."
-        else:
-            summary.warnings.append(f"Narrow link: {lost}. Lower waveform.bandwidth_hz, or check the filters.")
-    summary.snr_db = float(decibels(strength / total("noise_variance")))
+    ok = point.frame_ok
+    waveform = point.waveform
+    powers = Powers.of(point)
+    summary.cfo_hz = float(point.cfo_hz[ok].mean())
+    summary.clock_ppm = float(point.clock_ppm[ok].mean())
+    _check_band(point, powers.gain.by_carrier, summary)
+    strength = powers.gain.by_carrier.mean() / ok.sum()
+    summary.snr_db = float(decibels(strength / point.noise_variance[ok].mean(dtype=np.float64)))
     if point.stream is None:
         return
-    summary.gain_db = float(decibels(strength / ok.sum())) + waveform.backoff_db
-    error, signal = total("error_power"), total("signal_power")
-    summary.evm_db = float(decibels(error.sum() / signal.sum()))
-    summary.evm_db_by_subcarrier = decibels(error / signal).round(2).tolist()
-    summary.bit_errors = int(total("bit_errors"))
+    summary.gain_db = float(decibels(strength)) + waveform.backoff_db
+    summary.evm_db = powers.evm_db
+    summary.evm_db_by_subcarrier = powers.evm_db_by_subcarrier.round(2).tolist()
+    summary.bit_errors = int(point.bit_errors[ok].sum(dtype=np.int64))
     summary.symbols = int(ok.sum()) * waveform.symbols * waveform.carriers
     summary.bits = summary.symbols * waveform.bits_per_symbol
     summary.ber = summary.bit_errors / summary.bits
     if not summary.bit_errors:
         summary.ber_bound = error_free_bound(waveform, summary.bits)
-    if summary.ber > 0.25 and summary.evm_db > 0 and summary.snr_db > 6:
+    # EVM is no guide here: a few weak subcarriers or one deep fade take it past 0 dB.
+    if summary.ber > 0.25 and np.median(powers.misfit) > 1 and summary.snr_db > 6:
         summary.problem = (
             f"Wrong reference: BER is {summary.ber:.2f} although the pilots are clean (SNR {summary.snr_db:.0f} dB), "
             f"so the payload sent is not the one expected. Check waveform.modulation ({waveform.modulation})."
         )
+
+
+def _check_band(point: Point, gains: Array, summary: PointSummary) -> None:
+    """Say so if many subcarriers are all but missing, and why."""
+    waveform = point.waveform
+    missing = np.count_nonzero(gains < gains.mean() / 100)
+    if missing <= waveform.carriers / 10:
+        return
+    lost = f"{missing} of {waveform.carriers} subcarriers are over 20 dB below the mean"
+    # An offset pushes part of the band out of the receiver's filter. A real signal has no carrier to be off.
+    offset_hz = 0.0 if waveform.is_real else summary.cfo_hz or 0.0
+    if abs(offset_hz) > waveform.bandwidth_hz / 4:
+        summary.problem = f"Carrier offset out of range: at {offset_hz:+.4g} Hz, {lost}. Tune both ends alike."
+    else:
+        summary.warnings.append(f"Narrow link: {lost}. Lower waveform.bandwidth_hz, or check the filters.")

@@ -126,8 +126,10 @@ def _print_scores(scores: Sequence["Score"]) -> None:
         rows = [[str(s.point), *(str(s.settings.get(key, "-")) for key in swept), *_figures(s)] for s in own]
         figures = ["Receiver", "BER", "95% interval", "Errors", "EVM dB", "BMI", "Frames", "Lost", "Excluded"]
         print_table(rows, ["Point", *swept, *figures])
-    if any(score.receiver != "linear" for score in scores):
-        typer.echo("Compare by BER. A nonlinear receiver's EVM follows its decisions, and is not an SNR.")
+    if any(score.decides for score in scores):
+        typer.echo("Compare by BER. A receiver that decides has no EVM.")
+    elif any(score.receiver not in ("linear", "id", "widely-linear") for score in scores):
+        typer.echo("Compare by BER. A network's EVM is not an SNR.")
 
 
 def _figures(score: "Score") -> list[str]:
@@ -136,6 +138,6 @@ def _figures(score: "Score") -> list[str]:
         low, high = score.ber_ci
         ber = format_ber(score.ber, high)
         interval = f"{low:.2e} to {high:.2e}" if low else f"0 to {high:.1e}"
-    measures = format_number(score.evm_db, "{:.1f}"), format_number(score.bmi, "{:.3f}")
+    measures = format_number(score.quotable_evm_db, "{:.1f}"), format_number(score.bmi, "{:.3f}")
     frames = (f"{count:,}" for count in (score.frames_scored, score.frames_lost, score.frames_excluded))
     return [score.receiver, ber, interval, f"{score.bit_errors:,}", *measures, *frames]

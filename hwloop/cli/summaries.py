@@ -48,7 +48,10 @@ def print_summary(summary: "Summary", as_json: bool) -> None:
         typer.echo(f"Drift: {change}.{caution}" if drift.significant else f"No drift: {change}.")
     if summary.best_point is not None and len(summary.points) > 1:
         best = next(point for point in summary.points if point.point == summary.best_point)
-        typer.echo(f"Best operating point: {best.point} ({_place(summary, best)}), with EVM {best.evm_db:.1f} dB.")
+        figures = f"BER {format_ber(best.ber, best.ber_bound)} and EVM {best.evm_db:.1f} dB"
+        typer.echo(f"Best operating point: {best.point} ({_place(summary, best)}), with {figures}.")
+        if "waveform.backoff_db" in summary.swept and "channel.ebn0_db" in best.settings:
+            typer.echo("channel.ebn0_db holds the SNR at every backoff, so this is the best for that Eb/N0.")
 
 
 def _place(summary: "Summary", point: "PointSummary") -> str:

@@ -179,5 +179,6 @@ def _compare(trained: ModelFile, name: str, module: nn.Module | None, test: Fram
             receivers += [classical_receiver(baseline, point.layout) for baseline in classical]
             sums = tally(point, source.rows, receivers)
             excluded = int(trained.seen.holds(source.stream, point.frame_number[point.frame_ok]).sum())
-            scores += [score(source, *pair, excluded) for pair in zip((name, *classical), sums, strict=True)]
+            entries = zip((name, *classical), (trained.kind, *classical), sums, strict=True)
+            scores += [score(source, *entry, excluded) for entry in entries]
     return scores

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hwloop.arrays import Array
+from hwloop.arrays import TINY, Array, power
 from hwloop.jit import kernel
 from hwloop.phy.modem import Modem
 
@@ -16,13 +16,18 @@ def bit_errors(decided: Array, sent: Array) -> Array:
 def link_powers(modem: Modem, received: Array, channel: Array, sent: Array) -> tuple[Array, Array]:
     """Mean powers `(frames, carriers)` of `received - C diag(channel) sent` and of `C diag(channel) sent`.
 
-    Their ratio is the link's EVM, before any decision. `sent` holds points, not labels.
+    Once they are `equalised`, their ratio is the link's EVM, before any decision. `sent` holds points, not labels.
     """
     expected = np.ascontiguousarray(modem.correlate(sent * channel[:, None]))
     error, signal = np.zeros((2, len(channel), 2 * channel.shape[1]))
     _add_squares(np.ascontiguousarray(received).view(np.float32), expected.view(np.float32), error, signal)
     error, signal = ((rails[:, 0::2] + rails[:, 1::2]) / received.shape[1] for rails in (error, signal))
     return error.astype(np.float32), signal.astype(np.float32)
+
+
+def equalised(powers: Array, channel: Array) -> Array:
+    """Powers `(frames, carriers)` after one-tap equalisation. EVM is taken on these, so each carrier counts alike."""
+    return np.asarray(powers / np.maximum(power(channel), TINY, dtype=np.float64))
 
 
 @kernel

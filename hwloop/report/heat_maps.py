@@ -95,5 +95,7 @@ def evm_map_figure(findings: Findings) -> Plot:
     figure.colorbar(mesh, ax=axes, label="Link EVM (dB)", pad=0.02)
     for entry in entries:
         figure.record(**findings.columns(entry), evm_db=entry.summary.evm_db, frames_lost=entry.summary.frames_lost)
-    figure.caption = "The link's EVM over both keys. The best operating point is the brightest cell."
+    figure.caption = (
+        "The link's EVM over both keys. The brightest cell has the lowest, though not always the lowest BER."
+    )
     return figure

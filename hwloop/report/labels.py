@@ -13,7 +13,6 @@ _UNITS = {"db": "dB", "hz": "Hz", "a": "A", "ma": "mA", "v": "V", "deg": "°", "
 _UNITS |= {"s": "s", "w": "W", "ppm": "ppm", "lux": "lux", "ohm": "Ω", "dbm": "dBm", "vpp": "Vpp"}
 _NAMES = {EBN0: "Eb/N0", "waveform.alpha": "\N{GREEK SMALL LETTER ALPHA}", "bias.current_a": "bias current"}
 _NAMES |= {"channel.cfo_hz": "carrier offset"}
-_LOWEST_EVM_DB = -60
 
 
 def literal(text: object, longest: int = 60) -> str:
@@ -79,8 +78,8 @@ def ber_text(score: Score, pattern: str = ".1e") -> str:
 
 
 def verdict(score: Score | None) -> str:
-    """BER and EVM, for above a constellation. Empty if nothing was scored."""
-    if score is None or score.ber_ci is None or score.evm_db is None:
+    """BER, and EVM if the receiver has one, for above a constellation. Empty if nothing was scored."""
+    if score is None or score.ber_ci is None:
         return ""
-    evm = number(score.evm_db) if score.evm_db > _LOWEST_EVM_DB else f"< {number(_LOWEST_EVM_DB, 'd')}"
-    return f"BER {ber_text(score)}, EVM {evm} dB"
+    evm_db = score.quotable_evm_db
+    return f"BER {ber_text(score)}" + ("" if evm_db is None else f", EVM {number(evm_db)} dB")

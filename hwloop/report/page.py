@@ -13,7 +13,7 @@ from typing import Any
 from hwloop import __version__
 from hwloop.bench.keys import flatten
 from hwloop.capture.scoring import Score
-from hwloop.capture.summary import PointSummary
+from hwloop.capture.summary import PointSummary, best_point
 from hwloop.report.findings import FILE, Entry, Findings
 from hwloop.report.labels import ber_text, number, show
 from hwloop.report.style import COLUMN, Plot
@@ -113,8 +113,8 @@ def _score_cells(score: Score) -> dict[str, str]:
     ber = {"BER": ber_text(score, ".2e" if score.ber else ".1e")}
     if score.ber:
         ber["95% interval"] = " to ".join(number(bound, ".2e") for bound in score.ber_ci)
-    figures = {"Errors": f"{score.bit_errors:,}", "EVM (dB)": _number(score.evm_db), "BMI": _number(score.bmi, ".3f")}
-    return cells | ber | figures
+    figures = {"EVM (dB)": _number(score.quotable_evm_db), "BMI": _number(score.bmi, ".3f")}
+    return cells | ber | {"Errors": f"{score.bit_errors:,}"} | figures
 
 
 def _place(findings: Findings, entry: Entry) -> dict[str, str]:
@@ -147,15 +147,28 @@ def _results(findings: Findings) -> Iterator[str]:
     wanted = [*_place(findings, findings.entries[0]), *link, "Receiver", *scored]
     headings = [heading for heading in wanted if any(row.get(heading) for row in rows)]
     yield _table(headings, ([row.get(heading, "") for heading in headings] for row in rows), link + scored)
+    yield from _best_points(findings)
     if findings.receivers:
+        deciding = any(score.decides for entry in findings.entries for score in entry.scores.values())
         yield (
-            '<p class="note">Link EVM is measured before any decision, and EVM after the receiver. BER is uncoded; '
-            "with no errors, it is the 95% upper bound. BMI is in bits per symbol."
-            + " A nonlinear receiver's EVM follows its decisions, and is not an SNR."
-            * (findings.receivers != ["linear"])
+            '<p class="note">Link EVM is measured after one-tap equalisation, and EVM after the receiver. BER is '
+            "uncoded; with no errors, it is the 95% upper bound. BMI is in bits per symbol."
+            + (" A receiver that decides has no EVM." if deciding else "")
             + " Frames whose payload a model was trained on are left out for every receiver." * excluded
             + "</p>"
         )
+
+
+def _best_points(findings: Findings) -> Iterator[str]:
+    for file in findings.files:
+        entries = [entry for entry in findings.entries if entry.path == file.path]
+        if file.summary.best_point is None or len(entries) == 1:
+            continue
+        # Among the points that were chosen for the report.
+        index = best_point([entry.summary for entry in entries])
+        for best in (entry for entry in entries if entry.index == index):
+            place = f"point {index} of {file.name} ({', '.join(findings.label(best))})"
+            yield f"<p>The best operating point for the {best.summary.receiver} receiver is {escape(place)}.</p>"
 
 
 def _faults(findings: Findings) -> str:

@@ -60,7 +60,8 @@ def subcarriers_figure(
         else:
             ber.plot(high, index, "<", markersize=5, markerfacecolor="none", color=style["color"])
         counts = {"ber": score.ber, "ber_low": low, "ber_high": high, "frames_lost": score.frames_lost}
-        figure.record(alpha=alpha, receiver=name, subcarrier=carriers, evm_db=score.evm_db_by_subcarrier, **counts)
+        evm_db = None if score.decides else score.evm_db_by_subcarrier
+        figure.record(alpha=alpha, receiver=name, subcarrier=carriers, evm_db=evm_db, **counts)
     evm.set(xlabel="Subcarrier", ylabel="EVM (dB)", title=_family(alpha))
     lost = next(iter(scores.values())).frames_lost
     ber.set(xscale="log", xlabel="BER (hollow: upper bound)", title=f"{lost} frames lost" if lost else "")

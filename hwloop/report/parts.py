@@ -63,4 +63,5 @@ def record_score(figure: Plot, findings: Findings, entry: Entry, name: str, **mo
     score = entry.scores[name]
     low, high = score.ber_ci or (None, None)
     counts = {key: score[key] for key in ("bit_errors", "bits", "evm_db", "frames_scored", "frames_lost")}
+    counts["evm_db"] = score.quotable_evm_db
     figure.record(**findings.columns(entry), receiver=name, ber=score.ber, ber_low=low, ber_high=high, **counts, **more)

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import special
 
 from hwloop.arrays import Array, decibels, power
+from hwloop.capture.powers import Powers, burst_of_frames
 from hwloop.capture.reader import Point
 from hwloop.phy.constellation import bits_per_symbol, is_square_qam, qam
 from hwloop.phy.detectors.linear import equalise
@@ -57,17 +58,16 @@ def channel_response(point: Point) -> tuple[Array, Array]:
 
 def evm_over_time(point: Point, simulated: bool) -> tuple[Array, Array]:
     """Seconds from the point's start, and the link's EVM in dB there. Neighbouring frames are pooled, if many."""
-    ok, starts, bursts = point.frame_ok, point.frame_start, point.bursts
-    error, signal = (
-        np.concatenate([batch.sum(axis=1) for batch in column.batches()])[ok]
-        for column in (point.error_power, point.signal_power)
-    )
-    seconds = starts / point.sample_rate_hz
+    powers = Powers.of(point)
+    bursts = point.bursts
+    seconds = point.frame_start / point.sample_rate_hz
     if not simulated and np.isfinite(bursts["utc_s"]).all():
-        own = bursts[np.maximum(np.searchsorted(bursts["start"], starts, "right") - 1, 0)]
+        own = bursts[burst_of_frames(point)]
         seconds += own["utc_s"] - bursts["utc_s"][0] - own["start"] / point.sample_rate_hz
-    edges = np.arange(0, len(error), -(-len(error) // _TIME_BINS))
-    return seconds[ok][edges], decibels(np.add.reduceat(error, edges) / np.add.reduceat(signal, edges))
+    seconds = seconds[point.frame_ok]
+    edges = np.arange(0, len(seconds), -(-len(seconds) // _TIME_BINS))
+    error, reference = (np.add.reduceat(sums.by_frame, edges) for sums in (powers.error, powers.reference))
+    return seconds[edges], decibels(error / reference)
 
 
 def equalised_symbols(point: Point, most: int) -> Array:

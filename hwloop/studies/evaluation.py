@@ -46,6 +46,10 @@ class _Candidate:
     model: ModelFile | None = None
     module: Any = None
 
+    @property
+    def kind(self) -> str:
+        return self.name if self.model is None else self.model.kind
+
     def receiver(self, source: Source) -> Receiver:
         """Raises `InputError` if it does not suit the source."""
         layout = frame_layout(source.waveform)
@@ -97,7 +101,7 @@ def evaluate(
         parts = [next(by_piece) for _ in _pieces(source)]
         for place, candidate in enumerate(candidates):
             sums = Tally.joined([tallies[place] for tallies in parts], keep_symbols) if parts else None
-            results.append(score(source, candidate.name, sums, len(whole.rows) - len(source.rows)))
+            results.append(score(source, candidate.name, candidate.kind, sums, len(whole.rows) - len(source.rows)))
     return Evaluation(results)
 
 
