@@ -10,7 +10,8 @@ from hwloop.errors import InputError
 from hwloop.phy.identity import Stream
 from hwloop.phy.layout import Layout
 from hwloop.phy.sync.acquire import Preambles, acquire
-from hwloop.phy.sync.frontend import Block, baseband_blocks
+from hwloop.phy.sync.blocks import Block
+from hwloop.phy.sync.frontend import stream_blocks
 from hwloop.phy.sync.spoilers import Dropouts, without_tone
 from hwloop.phy.sync.track import Tracker
 from hwloop.section import Section
@@ -111,7 +112,7 @@ class Receiver:
     def receive(self, chunks: Iterable[Array]) -> Iterator[Frames]:
         """The frames in one unbroken stream. The result does not depend on how it is cut into `chunks`."""
         latest, dropouts = -np.inf, Dropouts(_DROPOUT_CELLS * self.layout.modem.oversampling * self._step)
-        for block in baseband_blocks(dropouts.watch(chunks), self.layout, self._step):
+        for block in stream_blocks(dropouts.watch(chunks), self.layout, self.stream, self._step):
             with one_blas_thread():
                 preambles = acquire(block, self.layout)
                 if preambles.everywhere and (cleaned := without_tone(block.samples)) is not None:
@@ -159,7 +160,7 @@ class Receiver:
         intact &= ~dropouts.within(first_row, last_row)
         if waveform.is_real:
             # Refer the IF to each frame's start, as the transmitter did, so that a steady link has a steady channel.
-            turn = phasor(waveform.if_hz / waveform.sample_rate_hz * starts)[:, None]
+            turn = phasor(waveform.if_cycles * (starts - block.offset - tracker.mixer.reference))[:, None]
             symbols, pilots, channel = symbols * turn[:, None], pilots * turn[:, None], channel * turn
         if self.stream is None:
             numbers = evidence.intact + evidence.damaged + np.arange(len(kept))
@@ -169,7 +170,7 @@ class Receiver:
             number=numbers[kept],
             start=np.rint(starts * self._step).astype(np.int64),
             ok=intact,
-            cfo_hz=tracker.mixer.cfo * waveform.sample_rate_hz,
+            cfo_hz=(tracker.mixer.cfo - waveform.if_cycles) * waveform.sample_rate_hz,
             clock_ppm=-1e6 * tracker.clock / (1 + tracker.clock),
             noise_variance=noise.astype(np.float32),
             channel=channel,

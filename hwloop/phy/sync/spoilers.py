@@ -56,4 +56,6 @@ def without_tone(samples: Array) -> Array | None:
     levels, centres = np.add.reduceat(varying * tone.conj(), starts) / counts, starts + counts / 2
     turn = np.angle(np.vdot(levels[:-1], levels[1:])) / (2 * np.pi * counts[0])
     level = np.interp(times, centres, levels * phasor(-turn * centres)) * phasor(turn * times)
-    return np.asarray(samples - level * tone, np.complex64)
+    # A real tone has its other half at the opposite frequency.
+    found = 2 * (level * tone).real if np.isrealobj(samples) else level * tone
+    return np.asarray(samples - found, samples.dtype)
