@@ -3,15 +3,18 @@
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from hwloop.errors import HwloopError, InputError, RunError
+from hwloop.inputs import file_path, require_not_input
+from hwloop.scratch import keep, scratch_folder
 
 
 def require_new(path: str | Path, force: bool) -> Path:
-    """`path`, in a folder that exists and can be written, and not itself there unless `force`."""
-    target = Path(path)
+    """`path`, in a folder that exists and can be written, and not itself there unless `force`. Never an input."""
+    target = file_path(path)
+    require_not_input(target)
     if target.is_file() and not force:
         raise InputError(f"{target} exists. Choose another name, or give --force to replace it.")
     require_folder(target)
@@ -45,18 +48,24 @@ def naming_open_files(kind: type[HwloopError] = RunError, remedy: str = "try aga
 
 @contextmanager
 def replacing(path: str | Path, force: bool) -> Iterator[Path]:
-    """A scratch name with the same suffix, which becomes `path` only if the block ends well."""
+    """The same name in a scratch folder, which becomes `path` only if the block ends well."""
     target = require_new(path, force)
-    scratch = target.with_name(f".{os.getpid()}.{target.name}")
-    try:
-        yield scratch
-    except BaseException as error:
-        scratch.unlink(missing_ok=True)
-        if isinstance(error, OSError):
+    with ExitStack() as stack:
+        try:
+            scratch = stack.enter_context(scratch_folder(target.parent)) / target.name
+            yield scratch
+            if target.exists():  # A power cut must leave the old file or the new one.
+                with scratch.open("r+b") as file:
+                    os.fsync(file.fileno())
+        except OSError as error:
             raise RunError(f"Cannot write {target}: {error.strerror}.") from error
-        raise
-    with naming_open_files(remedy=f"rename {scratch}, which holds the result"):
-        scratch.replace(target)
+        require_not_input(target)
+        with naming_open_files(remedy=f"rename {scratch}, which holds the result"):
+            try:
+                scratch.replace(target)
+            except OSError:
+                keep(scratch.parent)
+                raise
 
 
 def require_space(path: Path, needed: int) -> None:

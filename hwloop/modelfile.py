@@ -15,6 +15,7 @@ from hwloop import __version__
 from hwloop.arrays import Array
 from hwloop.errors import InputError
 from hwloop.files import replacing
+from hwloop.inputs import reading
 from hwloop.phy.identity import Stream
 from hwloop.phy.waveform import Waveform
 
@@ -88,7 +89,8 @@ def write_model(model: ModelFile, path: str | Path, force: bool = False) -> None
 
 
 def read_model(path: str | Path) -> ModelFile:
-    if not Path(path).is_file():
+    path = reading(path)
+    if not path.is_file():
         raise InputError(f"There is no model file {path}.")
     try:
         with safe_open(path, "np") as file:

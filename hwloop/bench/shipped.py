@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from hwloop.errors import InputError
-from hwloop.files import require_new
+from hwloop.files import replacing
+from hwloop.inputs import reading, takes_paths
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel holds the shipped benches inside the package; a checkout has them beside it.
@@ -20,11 +21,14 @@ def shipped_path(name: str) -> Path:
     return _SHIPPED / f"{name}.toml"
 
 
+@takes_paths()
 def init_bench(name: str, out: str | Path | None = None, *, force: bool = False) -> Path:
     """Copy a shipped bench, with its comments, to `out` (by default `./NAME.toml`) for editing."""
     name = name.lower().removesuffix(".toml")
     if name not in shipped_benches():
         raise InputError(f"No bench called {name!r} comes with hwloop. Choose from {', '.join(shipped_benches())}.")
-    target = require_new(out or f"{name}.toml", force)
-    target.write_bytes(shipped_path(name).read_bytes())
+    text = reading(shipped_path(name)).read_bytes()
+    target = Path(out or f"{name}.toml")
+    with replacing(target, force) as scratch:
+        scratch.write_bytes(text)
     return target

@@ -16,6 +16,8 @@ from hwloop.capture.schema import FORMAT, FORMAT_VERSION
 from hwloop.capture.writer import CaptureWriter
 from hwloop.errors import InputError
 from hwloop.files import naming_open_files, require_folder, require_new
+from hwloop.inputs import require_not_input
+from hwloop.scratch import clear_abandoned
 
 _OTHER_FORMATS = ".sigmf", ".sigmf-meta", ".sigmf-data", ".mat", ".npy", ".npz", ".csv"
 
@@ -29,7 +31,10 @@ def claim(path: str | Path) -> Iterator[CapturePaths]:
             f"A capture is HDF5, which the name {paths.target.name} would hide. End it in .h5; `hwloop export` then "
             "converts it."
         )
+    for name in paths.target, paths.partial, paths.journal, paths.lock:
+        require_not_input(name)
     require_folder(paths.target)
+    clear_abandoned(paths.target.parent)
     with ExitStack() as stack:
         try:
             stack.enter_context(FileLock(paths.lock, blocking=False))

@@ -25,6 +25,7 @@ from hwloop.capture.resume import plan_resumption
 from hwloop.capture.summary import Summary, summarise
 from hwloop.errors import InputError
 from hwloop.files import require_space
+from hwloop.inputs import reading_own_output, takes_paths
 from hwloop.results import Progress
 
 log = logging.getLogger("hwloop")
@@ -40,6 +41,7 @@ def default_capture_path(bench_name: str) -> Path:
     return next(name for name in names if not name.exists() and not CapturePaths(name).partial.exists())
 
 
+@takes_paths(output="path")
 def run_capture(
     bench: BenchLike,
     path: str | Path,
@@ -68,7 +70,7 @@ def run_capture(
             log.info(f"{paths.target} is complete, so there is nothing to do.")
         else:
             _run(plan, positions, paths, progress or (lambda done, total: None))
-        with open_capture(paths.partial if paths.partial.exists() else paths.target) as capture:
+        with reading_own_output(), open_capture(paths.partial if paths.partial.exists() else paths.target) as capture:
             summary = summarise(capture)
     if all(point.problem for point in summary.points):
         summary.require_success()
@@ -79,7 +81,7 @@ def _begun(paths: CapturePaths, bench: Bench) -> tuple[Plan, Positions] | None:
     existing = paths.partial if paths.partial.exists() else paths.target
     with suppress(NothingSaved):
         if existing.exists():
-            with open_capture(existing) as capture:
+            with reading_own_output(), open_capture(existing) as capture:
                 resumption = plan_resumption(capture, bench)
                 capture.verify()
                 return resumption

@@ -9,6 +9,7 @@ from hwloop.capture.hdf5 import open_hdf5
 from hwloop.capture.journal import JournalledFile
 from hwloop.capture.paths import CapturePaths
 from hwloop.errors import InputError
+from hwloop.inputs import reading
 
 
 class NothingSaved(InputError):
@@ -17,8 +18,10 @@ class NothingSaved(InputError):
 
 def find_capture(path: str | Path) -> Path:
     """The file that a capture's name stands for."""
-    partial = CapturePaths.of(path).partial
-    return partial if partial.exists() and not Path(path).exists() else Path(path)
+    paths = CapturePaths.of(path)
+    for name in paths.target, paths.partial, paths.journal:
+        reading(name)
+    return paths.partial if paths.partial.exists() and not reading(path).exists() else reading(path)
 
 
 def open_last_commit(path: Path, stack: ExitStack) -> Any:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from hwloop.inputs import file_path
+
 
 @dataclass(frozen=True)
 class CapturePaths:
@@ -12,7 +14,7 @@ class CapturePaths:
 
     @classmethod
     def of(cls, path: str | Path) -> "CapturePaths":
-        return cls(Path(str(path).removesuffix(".partial")))
+        return cls(Path(str(file_path(path)).removesuffix(".partial")))
 
     @property
     def partial(self) -> Path:

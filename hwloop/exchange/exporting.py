@@ -23,6 +23,7 @@ from hwloop.exchange.recording import Batched
 from hwloop.exchange.tables import Rows, write_table
 from hwloop.exchange.variables import ORIGIN
 from hwloop.files import replacing, require_space
+from hwloop.inputs import require_not_input, takes_paths
 from hwloop.modelfile import ModelFile, read_model
 from hwloop.phy.constellation import bits_per_symbol, unit_power
 from hwloop.results import Result
@@ -41,6 +42,7 @@ class Exported(Result):
     contents: str
 
 
+@takes_paths(output="path")
 def export(
     source: str | Path,
     path: str | Path,
@@ -57,8 +59,7 @@ def export(
     source, path = Path(source), Path(path)
     if path.suffix.lower() not in _SUFFIXES:
         raise InputError(f"The name {path.name} does not say what to write. End it in {', '.join(_SUFFIXES)}.")
-    if path.exists() and source.exists() and source.samefile(path):
-        raise InputError(f"{source} would replace itself. Choose another name.")
+    require_not_input(path)
     if _is_model(source):
         if points is not None or where:
             raise InputError(f"{source} is a model, and has no points. Leave --points and --where out.")

@@ -1,6 +1,7 @@
 """Writing a bench's waveform for other equipment to play."""
 
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,11 +10,13 @@ import numpy as np
 from hwloop.arrays import Array
 from hwloop.bench.config import Bench
 from hwloop.bench.loading import BenchLike, load_bench, with_seed
+from hwloop.bench.signals import interruptible
 from hwloop.errors import InputError
 from hwloop.exchange.numpy_files import write_npy
 from hwloop.exchange.raw import DTYPES, encode_raw, known_dtype, resolve_dtype
 from hwloop.exchange.recording import CHUNK_SAMPLES, Batched
 from hwloop.files import replacing, require_new, require_space
+from hwloop.inputs import takes_paths
 from hwloop.phy.identity import Stream
 from hwloop.phy.layout import frame_layout
 from hwloop.phy.transmit import build_frames, clip_to_full_scale, require_sendable
@@ -37,6 +40,7 @@ class Generated(Result):
     clipped_fraction: float
 
 
+@takes_paths(output="path")
 def generate(
     bench: BenchLike,
     path: str | Path,
@@ -71,11 +75,11 @@ def generate(
                 progress(min(first + step, bench.frames), bench.frames)
 
     require_new(path, force)
-    # The same waveform in another format shares its bench file.
-    is_same = bench_path.is_file() and bench_path.read_text("utf-8", "replace") == bench.to_toml()
-    with replacing(bench_path, force or is_same) as scratch:
+    with interruptible(), ExitStack() as stack:
+        # The same waveform in another format shares its bench file, which may be the one that was given.
+        if not (bench_path.is_file() and bench_path.read_text("utf-8", "replace") == bench.to_toml()):
+            stack.enter_context(replacing(bench_path, force)).write_text(bench.to_toml(), "utf-8")
         _write(path, chunks(), dtype, bench, force)
-        scratch.write_text(bench.to_toml(), "utf-8")
     sizes = bench.frames, layout.length, samples
     return Generated(str(path), str(bench_path), dtype, stream.seed, *sizes, waveform.sample_rate_hz, clipped / samples)
 

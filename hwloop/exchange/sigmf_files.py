@@ -23,6 +23,7 @@ from hwloop.exchange.origin import Origin
 from hwloop.exchange.raw import RawSamples, encode_raw, rail_type
 from hwloop.exchange.recording import Channel, Contents, Name
 from hwloop.files import replacing
+from hwloop.inputs import reading
 
 _ORIGIN = "hwloop:export"
 _Opened = tuple[dict[str, Any], Any, int]
@@ -67,12 +68,12 @@ def _open_pair(path: Path, stack: ExitStack) -> _Opened:
     meta, data = (path.with_suffix(cased(suffix)) for suffix in (".sigmf-meta", ".sigmf-data"))
     if not meta.is_file():
         raise InputError(f"{path} has no {meta.name} beside it. Put it there, or give --dtype and --rate.")
-    metadata = json.loads(meta.read_bytes())
+    metadata = json.loads(reading(meta).read_bytes())
     with warnings.catch_warnings(action="ignore"):
         data = get_dataset_filename_from_metadata(meta, metadata) or data
     if not data.is_file():
         raise InputError(f"{path} describes {data}, which is missing. Put it beside it.")
-    return metadata, stack.enter_context(data.open("rb")), data.stat().st_size
+    return metadata, stack.enter_context(reading(data).open("rb")), data.stat().st_size
 
 
 def _open_archive(path: Path, stack: ExitStack) -> _Opened:
@@ -112,8 +113,6 @@ def _pair(path: Path, force: bool) -> Iterator[tuple[Path, Path]]:
             return
         (scratch,) = scratches
         data, meta = scratch.with_suffix(".sigmf-data"), scratch.with_suffix(".sigmf-meta")
-        for part in data, meta:
-            stack.callback(part.unlink, missing_ok=True)
         yield data, meta
         with tarfile.open(scratch, "w", format=tarfile.PAX_FORMAT) as archive:
             for part in data, meta:

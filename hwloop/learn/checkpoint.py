@@ -10,6 +10,7 @@ from typing import Any
 from hwloop.bench.changes import describe_changes
 from hwloop.errors import InputError
 from hwloop.files import require_new
+from hwloop.inputs import file_path, reading_own_output, require_not_input
 from hwloop.modelfile import ModelFile, read_model, write_model
 
 UNFINISHED = "checkpoint"
@@ -18,15 +19,23 @@ _EVERY_S = 2.0
 _MOST_TIME_SHARE = 0.05
 
 
+def checkpoint_path(out: Path) -> Path:
+    return Path(f"{out}.partial")
+
+
 class Checkpoint:
     """Applies `--resume` and `--force` to `out`, and refuses at once what would overwrite earlier work."""
 
     def __init__(self, out: str | Path, *, resume: bool, force: bool) -> None:
-        self.out, self.path = Path(out), Path(f"{out}.partial")
+        self.out = file_path(out)
+        self.path = checkpoint_path(self.out)
+        require_not_input(self.out)
+        require_not_input(self.path)
         self._force, self._due = force or resume, 0.0
         self._source = self.path if self.path.exists() or force else self.out
-        self.earlier = read_model(self._source) if resume and self._source.exists() else None
-        """What `resume` goes on from: the checkpoint, else the finished model, else nothing."""
+        with reading_own_output():
+            self.earlier = read_model(self._source) if resume and self._source.exists() else None
+            """What `resume` goes on from: the checkpoint, else the finished model, else nothing."""
         if self.path.exists() and not self._force:
             raise InputError(f"{self.path} is an interrupted run. Continue it with --resume, or restart with --force.")
         if not self.is_finished:

@@ -12,6 +12,8 @@ from hwloop.capture.splits import FrameSet, Paths
 from hwloop.errors import InputError
 from hwloop.executor import Executor
 from hwloop.files import require_new
+from hwloop.inputs import require_not_input, takes_paths
+from hwloop.learn.checkpoint import checkpoint_path
 from hwloop.results import Progress, Result
 
 if TYPE_CHECKING:
@@ -24,6 +26,7 @@ class Trainings(Result):
     """By point, then seed."""
 
 
+@takes_paths()
 def train_receivers(
     paths: Paths,
     out: str | Path,
@@ -54,6 +57,9 @@ def train_receivers(
         for point_mark, group in groups.items()
         for seed, seed_mark in seed_marks.items()
     ]
+    for _, target, _ in tasks:  # Another process would not know all the inputs.
+        require_not_input(target)
+        require_not_input(checkpoint_path(target))
     executor = executor or Executor()
     if len(tasks) == 1 and not each_point and executor.scheduler is None:
         return Trainings([_train(options | {"progress": progress}, tasks[0])])
