@@ -25,13 +25,18 @@ _inputs: ContextVar[dict[str, str] | None] = ContextVar("inputs", default=None)
 
 def user_path(path: str | os.PathLike[str]) -> Path:
     """`path` with a leading `~` expanded, which a shell does not do after `=` or inside quotes."""
-    return Path(os.path.expanduser(path))
+    return Path(_expanded(os.fspath(path)))
+
+
+def _expanded(text: str) -> str:
+    return os.path.expanduser(text)  # noqa: PTH111 (`Path.expanduser` fails on a name such as ~old.h5)
 
 
 def file_path(path: str | os.PathLike[str]) -> Path:
     """As `user_path`, for the name of a file. `Path` would drop the slash that marks a folder."""
     text = os.fspath(path)
-    if os.path.dirname(text) and os.path.basename(text) in ("", os.curdir):
+    folder, name = os.path.split(text)
+    if folder and name in ("", os.curdir):
         raise InputError(f"{text} names a folder. Give the name of a file.")
     return user_path(text)
 
@@ -51,16 +56,14 @@ def require_not_input(target: Path) -> None:
     if name is None and target.exists():
         name = next((given for real, given in inputs.items() if same_file(real, target)), None)
     if name is not None:
-        raise InputError(
-            f"{name} is an input, and would replace itself if {target} were written. Choose another name for the "
-            "output."
-        )
+        alias = "" if name == str(target) else f" as {target}"
+        raise InputError(f"{name} is an input, and would replace itself{alias}. Choose another name for the output.")
 
 
 def same_file(first: str | Path, second: str | Path) -> bool:
     """Whether both exist and are one file."""
     with suppress(OSError):
-        return os.path.samefile(first, second)
+        return Path(first).samefile(second)
     return False
 
 
@@ -77,6 +80,19 @@ def reading_own_output() -> Iterator[None]:
     """What the block reads is the command's own work, which it may go on to change, as `--resume` does."""
     with _listing(dict(_inputs.get() or {})):
         yield
+
+
+@contextmanager
+def noting_reads() -> Iterator[list[Path]]:
+    """A list that, once the block has ended, holds the real paths of what it read. They are the caller's inputs too."""
+    files: list[Path] = []
+    inputs: dict[str, str] = {}
+    with _listing(inputs):
+        yield files
+    files += map(Path, inputs)
+    if (outer := _inputs.get()) is not None:
+        for real, name in inputs.items():
+            outer.setdefault(real, name)
 
 
 @contextmanager
@@ -125,10 +141,10 @@ def take_paths(value: Any, *, is_output: bool = False, is_folder: bool = False) 
     if not isinstance(value, str | os.PathLike):
         return value
     path = user_path(value) if is_folder else file_path(value)
-    if not is_output and os.path.isfile(path):
+    if not is_output and path.is_file():
         reading(path)
     # Text stays as it was typed, since it may be a name, such as a receiver's, and results repeat it.
-    return os.path.expanduser(value) if isinstance(value, str) else path
+    return _expanded(value) if isinstance(value, str) else path
 
 
 def _allows_path(annotation: Any) -> bool:
