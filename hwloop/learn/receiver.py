@@ -19,6 +19,7 @@ from hwloop.learn.checkpoint import Checkpoint
 from hwloop.learn.demapping import DemapperLesson
 from hwloop.learn.devices import choose_device, one_thread, seeded
 from hwloop.learn.direct import DirectLesson
+from hwloop.learn.exposure import joined, remembering
 from hwloop.learn.fitting import Fit, Lesson
 from hwloop.learn.hybrid import HybridLesson
 from hwloop.learn.losses import LOSSES
@@ -70,7 +71,8 @@ def train_receiver(
     """Train on the captures' training frames, write the best model to `out`, and score it on their test frames.
 
     `model` is one of `MODELS`, or your own module: from `(batch, 2N)` to `(batch, 2N)` with I then Q, or on
-    complex `(batch, N)` if its weights are complex. That is trained in place, as `mlp` is.
+    complex `(batch, N)` if its weights are complex. That is trained in place, as `mlp` is. If it has been
+    trained before, the frames that it saw then count as seen too.
 
     `resume` starts, continues from `out`.partial, or goes on from a finished `out` if `epochs` now allows more.
     """
@@ -85,7 +87,9 @@ def train_receiver(
         checkpoint.require_same(_lasting(checkpoint.earlier.config), _lasting(config))
 
     seen = FrameSet(train.sources + validation.sources).identities
-    with one_thread(), one_blas_thread():
+    if checkpoint.earlier is not None:
+        seen = joined(seen, checkpoint.earlier.seen)
+    with one_thread(), one_blas_thread(), remembering(module, seen) as seen:
         with seeded(seed, place):
             lesson = _lesson(config["model"], module, train, validation)
         lesson.schedule = replace(lesson.schedule, epochs=epochs or lesson.schedule.epochs)
