@@ -15,7 +15,7 @@ ECHOES = {"channel.taps": [[1, 0], [0, 0], [0.25, 0.1], [0, 0], [-0.05, 0.1]]}
 
 def imbalanced(irr_db, seed=1, **changes):
     settings = {"channel.tx_irr_db": irr_db, "channel.rx_irr_db": irr_db, "run.seed": seed}
-    return hwloop.load_bench("sim-thz", settings | changes)
+    return hwloop.load_bench("sim-thz", {"waveform.code_rate": 0.5} | settings | changes)
 
 
 def trained(bench, folder, **options):

@@ -1,11 +1,12 @@
 """Printing. Results go to stdout; progress and notices go to stderr."""
 
 import json
+import math
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import typer
 
@@ -33,6 +34,16 @@ def print_table(rows: Sequence[Sequence[str]], headings: Sequence[str] = ()) -> 
         console.print(table)
     # Padding at the end of a short row would wrap into an empty line on a narrow terminal.
     typer.echo("\n".join(line.rstrip() for line in drawn.get().splitlines()))
+
+
+def print_coded_ebn0(settings: Sequence[Mapping[str, Any]]) -> None:
+    """Under uncoded BERs: what their Eb/N0 is, at the points whose setting of it is for a coded bit."""
+    rates = {each.get("waveform.code_rate", 1) for each in settings if "channel.ebn0_db" in each}
+    for rate in sorted(rates - {1}):
+        typer.echo(
+            f"BER is uncoded, so at waveform.code_rate = {rate:g} its Eb/N0 is {-10 * math.log10(rate):.2f} dB below "
+            "channel.ebn0_db."
+        )
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hwloop.cli.app import Captures, Force, Jobs, Json, Points, Scheduler, Where, command, train
-from hwloop.cli.display import format_ber, format_number, print_json, print_table, progress_bar
+from hwloop.cli.display import format_ber, format_number, print_coded_ebn0, print_json, print_table, progress_bar
 
 if TYPE_CHECKING:
     from hwloop.capture.scoring import Score
@@ -126,6 +126,7 @@ def _print_scores(scores: Sequence["Score"]) -> None:
         rows = [[str(s.point), *(str(s.settings.get(key, "-")) for key in swept), *_figures(s)] for s in own]
         figures = ["Receiver", "BER", "95% interval", "Errors", "EVM dB", "BMI", "Frames", "Lost", "Excluded"]
         print_table(rows, ["Point", *swept, *figures])
+    print_coded_ebn0([score.settings for score in scores])
     if any(score.decides for score in scores):
         typer.echo("Compare by BER. A receiver that decides has no EVM.")
     elif any(score.receiver not in ("linear", "id", "widely-linear") for score in scores):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from hwloop.cli.display import format_ber, format_number, print_json, print_table
+from hwloop.cli.display import format_ber, format_number, print_coded_ebn0, print_json, print_table
 
 if TYPE_CHECKING:
     from hwloop.capture.summary import PointSummary, Summary
@@ -40,6 +40,7 @@ def print_summary(summary: "Summary", as_json: bool) -> None:
     for point in summary.points:
         for remark in filter(None, [point.problem, *point.warnings]):
             typer.echo(f"Point {point.point}: {remark}" if len(summary.points) > 1 else remark)
+    print_coded_ebn0([point.settings for point in summary.points if point.bits])
     if drift := summary.drift:
         change = (
             f"point 0, measured again, moved by {drift.evm_db:+z.2f} dB in EVM and {drift.gain_db:+z.2f} dB in gain"

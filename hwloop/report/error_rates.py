@@ -1,5 +1,6 @@
 """Uncoded BER beside theory: against the swept key, or by receiver."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,35 @@ from hwloop.arrays import Array
 from hwloop.capture.scoring import Score
 from hwloop.report import traces
 from hwloop.report.findings import Entry, Findings
-from hwloop.report.labels import EBN0, literal, title
+from hwloop.report.labels import EBN0, UNCODED_EBN0, literal, title
 from hwloop.report.parts import chosen, lost_frames, name_ticks, new_panels, record_score
 from hwloop.report.style import THEORY, UPPER_BOUND, Plot, add_legend, draw_ber, series, styled
 from hwloop.report.sweep_figures import SweepAxis
-
-Theory = dict[Entry, float]
+from hwloop.report.theory import MeasuredLink
 
 _DASH: dict[str, Any] = {"linestyle": "", "marker": "_", "markersize": 14}
 _BOUND, _DEAD = "no errors: upper bound", "no frame arrived"
+
+
+@dataclass(frozen=True)
+class Theory:
+    ber: dict[Entry, float]
+    is_textbook: bool
+    """If so it is at the Eb/N0 that was set, and otherwise at the SNR that was measured."""
+
+    @classmethod
+    def of(cls, entries: list[Entry]) -> "Theory":
+        """The textbook's holds only where a simulation set the noise, on a channel that neither slopes nor fades."""
+        is_textbook = all(entry.simulated and entry.value(EBN0) is not None for entry in entries)
+        measured = dict.fromkeys(entries, np.nan)
+        for entry in filter(lambda entry: entry.summary.frames_found, entries):
+            with entry.opened() as point:
+                link = MeasuredLink.of(point)
+                measured[entry] = link.ber(point.waveform.constellation)
+            is_textbook &= link.is_flat
+        if not is_textbook:
+            return cls(measured, is_textbook)
+        return cls({entry: float(_textbook(entry, entry.value(UNCODED_EBN0))) for entry in entries}, is_textbook)
 
 
 @styled
@@ -27,9 +48,9 @@ def ber_figure(findings: Findings) -> Plot:
     chosen(findings, lambda entry: any(score.bits for score in entry.scores.values()), "frames that can be scored")
     entries = [entry for entry in findings.entries if entry.scores]
     scores = [score for entry in entries for score in entry.scores.values()]
-    theory = {entry: float(_theory(entry)) for entry in entries}
+    theory = Theory.of(entries)
     floor, ceiling = _limits(scores)
-    in_view = theory if any(ber > floor for ber in theory.values()) else {}
+    in_view = theory if any(ber > floor for ber in theory.ber.values()) else None
     axis = SweepAxis(findings, lambda entry: entry.scores) if findings.keys else None
     figure, first = _against_key(findings, axis, in_view) if axis else _by_receiver(entries[0], in_view)
     first.set(ylabel="BER", ylim=(min(floor, ceiling / 30), ceiling))
@@ -37,20 +58,20 @@ def ber_figure(findings: Findings) -> Plot:
     figure.mark(lost_frames(entries))
     figure.caption = f"Uncoded BER with 95% intervals, over the frames that arrived whole.{axis.note if axis else ''}"
 
-    is_measured = not all(map(_noise_is_set, entries))
-    theory_label = "AWGN theory at measured SNR" if is_measured else "AWGN theory"
+    theory_label = "AWGN theory" if theory.is_textbook else "AWGN theory at measured SNR"
     if in_view:
         first.plot([], [], label=theory_label, **THEORY | (_DASH if axis and not axis.is_numeric else {}))
         figure.caption += " Theory is for Gray-labelled QAM on orthogonal carriers in white noise."
-        figure.caption += " The measured SNR counts distortion as noise." if is_measured else ""
-    elif not np.isnan(list(theory.values())).all():
+        if not theory.is_textbook:
+            figure.caption += " The SNR is measured by subcarrier and over time, and counts distortion as noise."
+    elif not np.isnan(list(theory.ber.values())).all():
         figure.caption += " The BER that white noise alone would give lies below the axis."
     if any(score.ber == 0 for score in scores):
         first.plot([], [], color="#555555", label=_BOUND, **UPPER_BOUND)
     add_legend(figure, title(findings.keys[1:]), [theory_label, _BOUND, _DEAD])
     for entry in entries:
         for name in findings.receivers:
-            record_score(figure, findings, entry, name, theory_ber=theory[entry])
+            record_score(figure, findings, entry, name, theory_ber=theory.ber[entry])
     return figure
 
 
@@ -62,18 +83,18 @@ def _limits(scores: list[Score]) -> tuple[float, float]:
     return floor, min(1.0, max(3 * max(highs), 30 * floor))
 
 
-def _by_receiver(entry: Entry, theory: Theory) -> tuple[Plot, Axes]:
+def _by_receiver(entry: Entry, theory: Theory | None) -> tuple[Plot, Axes]:
     figure, (axes,) = new_panels([entry], 1, 2.3)
     for place, score in enumerate(entry.scores.values()):
         _draw_scores(axes, np.array([place]), [score], linestyle="", **series(place))
     if theory:
-        axes.axhline(theory[entry], **THEORY)
+        axes.axhline(theory.ber[entry], **THEORY)
     name_ticks(axes, list(entry.scores))
     axes.set_xlabel("Receiver")
     return figure, axes
 
 
-def _against_key(findings: Findings, axis: SweepAxis, theory: Theory) -> tuple[Plot, Axes]:
+def _against_key(findings: Findings, axis: SweepAxis, theory: Theory | None) -> tuple[Plot, Axes]:
     """A curve for each receiver. If a second key varies, a panel for each receiver and a curve for each value."""
     names, groups = findings.receivers, axis.groups
     if len(groups) == 1:
@@ -105,30 +126,20 @@ def _draw_scores(axes: Axes, places: Array, scores: list[Score], **style: Any) -
     draw_ber(axes, places, [np.nan if score.ber is None else score.ber for score in scores], intervals, **style)
 
 
-def _draw_theory(axes: Axes, axis: SweepAxis, entries: list[Entry], theory: Theory, colour: str) -> None:
+def _draw_theory(axes: Axes, axis: SweepAxis, entries: list[Entry], theory: Theory | None, colour: str) -> None:
     if not theory:
         return
-    places, ber = axis.places(entries), np.array([theory[entry] for entry in entries])
-    is_one_curve = len({entry.waveform for entry in entries}) == 1 and all(map(_noise_is_set, entries))
-    if axis.key == EBN0 and is_one_curve and len(entries) > 1:
+    places, ber = axis.places(entries), np.array([theory.ber[entry] for entry in entries])
+    is_one_curve = len({entry.waveform for entry in entries}) == 1 and theory.is_textbook
+    if axis.key in (EBN0, UNCODED_EBN0) and is_one_curve and len(entries) > 1:
         places = np.linspace(places[0], places[-1], 100)
-        ber = _theory(entries[0], places)
+        ber = _textbook(entries[0], places)
     dashes = {} if axis.is_numeric and len(entries) > 1 else _DASH
     style: dict[str, Any] = THEORY | dashes | {"color": colour}
     axes.plot(places, np.maximum(ber, 1e-99), zorder=1.9, **style)
 
 
-def _noise_is_set(entry: Entry) -> bool:
-    """Whether the noise is known, rather than measured."""
-    return entry.simulated and entry.value(EBN0) is not None
-
-
-def _theory(entry: Entry, ebn0_db: Array | None = None) -> Array:
+def _textbook(entry: Entry, uncoded_ebn0_db: Array) -> Array:
     assert entry.waveform is not None
-    if _noise_is_set(entry):
-        esn0_db = entry.waveform.esn0_db(0) + (entry.value(EBN0) if ebn0_db is None else ebn0_db)
-        return traces.awgn_ber(entry.waveform.constellation, 10 ** (esn0_db / 10))
-    if not entry.summary.frames_found:
-        return np.array(np.nan)
-    with entry.opened() as point:
-        return np.array(traces.awgn_ber(entry.waveform.constellation, traces.measured_esn0(point)).mean())
+    esn0 = entry.waveform.bits_per_symbol * 10 ** (uncoded_ebn0_db / 10)
+    return traces.awgn_ber(entry.waveform.constellation, esn0)

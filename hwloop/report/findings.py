@@ -9,13 +9,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from hwloop.arrays import decibels
 from hwloop.capture.reader import Point, open_capture
 from hwloop.capture.scoring import Score
 from hwloop.capture.summary import PointSummary, Summary
 from hwloop.errors import InputError
 from hwloop.modelfile import ModelFile
 from hwloop.phy.waveform import Waveform
-from hwloop.report.labels import EBN0, is_number, name_and_unit, with_unit
+from hwloop.report.labels import EBN0, UNCODED_EBN0, is_number, name_and_unit, with_unit
 
 FILE = "file"
 """Stands for a key where no setting tells two captures apart."""
@@ -37,7 +38,14 @@ class Entry:
     scores: dict[str, Score] = field(default_factory=dict)
     """By receiver."""
 
+    @property
+    def code_rate(self) -> float:
+        return self.waveform.code_rate if self.waveform else 1.0
+
     def value(self, key: str) -> Any:
+        if key == UNCODED_EBN0:
+            ebn0_db = self.value(EBN0)
+            return None if ebn0_db is None else ebn0_db + round(float(decibels(self.code_rate)), 4)
         value = self.file if key == FILE else self.summary.settings.get(key)
         return str(value) if isinstance(value, list) else value
 
@@ -120,6 +128,8 @@ def telling_keys(entries: list[Entry], swept: Sequence[str], x: str | None) -> l
     for key in [*candidates, FILE]:
         if kinds([*keys, key]) > kinds(keys):
             keys.append(key)
+    if any(entry.code_rate < 1 for entry in entries):
+        return [UNCODED_EBN0 if key == EBN0 else key for key in keys]
     return keys
 
 

@@ -7,12 +7,14 @@ from typing import Any
 from hwloop.capture.scoring import Score
 
 EBN0 = "channel.ebn0_db"
+UNCODED_EBN0 = "uncoded_ebn0_db"
+"""Stands for `EBN0` where `waveform.code_rate` makes that the energy of a message bit, which no report counts."""
 EBN0_LABEL = "$E_b/N_0$ (dB)"
 
 _UNITS = {"db": "dB", "hz": "Hz", "a": "A", "ma": "mA", "v": "V", "deg": "°", "m": "m", "cm": "cm", "mm": "mm"}
 _UNITS |= {"s": "s", "w": "W", "ppm": "ppm", "lux": "lux", "ohm": "Ω", "dbm": "dBm", "vpp": "Vpp"}
 _NAMES = {EBN0: "Eb/N0", "waveform.alpha": "\N{GREEK SMALL LETTER ALPHA}", "bias.current_a": "bias current"}
-_NAMES |= {"channel.cfo_hz": "carrier offset"}
+_NAMES |= {"channel.cfo_hz": "carrier offset", UNCODED_EBN0: "Eb/N0"}
 
 
 def literal(text: object, longest: int = 60) -> str:
@@ -62,7 +64,7 @@ def title(keys: Sequence[str]) -> str:
 
 
 def axis_label(key: str) -> str:
-    if key == EBN0:
+    if key in (EBN0, UNCODED_EBN0):
         return EBN0_LABEL
     return f"{title([key])} ({unit})" if (unit := name_and_unit(key)[1]) else title([key])
 

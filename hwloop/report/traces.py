@@ -77,12 +77,6 @@ def equalised_symbols(point: Point, most: int) -> Array:
     return equalise(point.layout.modem, *inputs)[0].reshape(-1)[:most]
 
 
-def measured_esn0(point: Point) -> Array:
-    """Es/N0 on each subcarrier, as a ratio, from the known symbols."""
-    ratios: Array = power(_some_frames(point, "channel", 16)).mean(axis=0) / point.noise_variance[point.frame_ok].mean()
-    return ratios
-
-
 def awgn_ber(points: Array, esn0: Array) -> Array:
     """The exact BER of Gray-labelled BPSK or square QAM in white noise, at ratios `esn0`. NaN for other tables."""
     if not (is_square_qam(points) or np.array_equal(points, qam(1))):

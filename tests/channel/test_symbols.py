@@ -48,7 +48,7 @@ def test_the_budget_sets_the_noise_unless_ebn0_does():
     assert symbol_link("sim-thz", {}).esn0_db == pytest.approx(expected, abs=0.02)
     assert symbol_link("sim-thz", {"channel.budget.distance_m": 20}).esn0_db == pytest.approx(expected - 6.03, abs=0.02)
     assert symbol_link("sim-thz", {"radio.tx_gain_db": 3}).esn0_db == pytest.approx(expected + 3, abs=0.02)
-    assert symbol_link("sim-thz", {"channel.ebn0_db": 5}).esn0_db == pytest.approx(5 + 4.771, abs=0.01)
+    assert symbol_link("sim-thz", {"channel.ebn0_db": 5}).esn0_db == pytest.approx(5 + 7.782, abs=0.01)
 
 
 def test_amplitude_and_phase_describe_physical_mixers():

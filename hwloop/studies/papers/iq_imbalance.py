@@ -55,6 +55,7 @@ _EBN0_DB = {2: (-2.0, 1.0, 4.0), 4: (0.0, 3.0, 8.0), 6: (2.0, 5.0, 11.0)}
 _QUOTED_WORDS, _CURVE_BITS = {True: 2000, False: 10_000}, {True: 500_000, False: 7_500_000}
 """By `quick`: the codewords behind a figure in the table, and the most bits behind any other point."""
 _AGREES = 0.15
+_CODED = {"waveform.code_rate": 0.5}
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ def papers_bench(irr_db: float, seed: int) -> Bench:
     """Amplitude mismatch alone, with a Q branch that is the stronger, and whose extra power is not counted."""
     image = 10 ** (-irr_db / 20)
     ratios = {f"channel.{end}_amplitude_ratio": (1 + image) / (1 - image) for end in ("tx", "rx")}
-    return load_bench(shipped_path("sim-thz"), ratios | {"channel.ebn0_at": "mapper", "run.seed": seed})
+    return load_bench(shipped_path("sim-thz"), _CODED | ratios | {"channel.ebn0_at": "mapper", "run.seed": seed})
 
 
 def repeat(run: Run, given: BenchLike | None, executor: Executor, progress: Progress | None) -> Reproduction:
@@ -117,7 +118,7 @@ def _measure(run: Run, task: _Task) -> list[CodedPoint]:
     (bits, irr_db), as_paper = task.case, task.reading == AS_PAPER
     level, own_db, last = _EBN0_DB[bits]
     fair = {"channel.tx_irr_db": irr_db, "channel.rx_irr_db": irr_db, "run.seed": run.seed}
-    bench = papers_bench(irr_db, run.seed) if as_paper else load_bench(shipped_path("sim-thz"), fair)
+    bench = papers_bench(irr_db, run.seed) if as_paper else load_bench(shipped_path("sim-thz"), _CODED | fair)
     bench = load_bench(bench, {"channel.ebn0_db": own_db})
     scheme = _CLASSICAL.get(task.scheme) or _train(run, task, bench)
 
