@@ -15,6 +15,7 @@ from hwloop.capture.powers import burst_of_frames
 from hwloop.capture.reader import Point, open_capture
 from hwloop.capture.selection import PointChoice, reusable, select_points
 from hwloop.errors import InputError
+from hwloop.inputs import file_path
 from hwloop.modelfile import FramesSeen
 from hwloop.phy.identity import Stream
 from hwloop.phy.waveform import Waveform, waveform_differences
@@ -27,7 +28,7 @@ _LAST_DIGITS = {"train": (0, 3, 4, 5, 6, 7, 8, 9), "validation": (1,), "test": (
 
 def path_list(paths: Paths) -> list[Path]:
     """Each file once, however often and by whatever names it was given."""
-    listed = [Path(paths)] if isinstance(paths, str | PathLike) else [Path(path) for path in paths]
+    listed = [file_path(paths)] if isinstance(paths, str | PathLike) else [file_path(path) for path in paths]
     if not listed:
         raise InputError("Give at least one capture.")
     return list({path.resolve(): path for path in listed}.values())

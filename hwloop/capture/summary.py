@@ -12,9 +12,10 @@ import numpy as np
 from hwloop.arrays import Array, decibels
 from hwloop.bench.sweep import LEVEL_KEYS
 from hwloop.capture.intervals import ber_interval, error_free_bound, variance_of_total
+from hwloop.capture.paths import CapturePaths
 from hwloop.capture.powers import Powers, burst_of_frames
 from hwloop.capture.reader import Capture, NothingSaved, Point, open_capture
-from hwloop.capture.schema import DEAD, DONE, CapturePaths
+from hwloop.capture.schema import DEAD, DONE
 from hwloop.capture.selection import PointChoice, chosen_points
 from hwloop.errors import InputError, RunError
 from hwloop.results import Result

@@ -15,6 +15,7 @@ from hwloop.capture.scoring import Score, score, tally
 from hwloop.capture.selection import PointChoice
 from hwloop.capture.splits import FrameSet, Paths
 from hwloop.errors import InputError
+from hwloop.inputs import reading, takes_paths
 from hwloop.learn.checkpoint import Checkpoint
 from hwloop.learn.demapping import DemapperLesson
 from hwloop.learn.devices import choose_device, one_thread, seeded
@@ -53,6 +54,7 @@ class Training(Result):
     """The model, then the classical receivers, on each point's test frames."""
 
 
+@takes_paths()
 def train_receiver(
     paths: Paths | FrameSet,
     out: str | Path,
@@ -80,8 +82,8 @@ def train_receiver(
     config, place = _settings(frames, model, loss, seed, epochs), choose_device(device)
     module = model if isinstance(model, nn.Module) else None
     train, validation, test = frames.for_training()
-    if any(Path(out).resolve() == source.path for source in frames.sources):
-        raise InputError(f"--out {out} is the capture itself. Choose another name.")
+    for source in frames.sources:
+        reading(source.path)
     checkpoint = Checkpoint(out, resume=resume, force=force)
     if checkpoint.earlier is not None:
         checkpoint.require_same(_lasting(checkpoint.earlier.config), _lasting(config))

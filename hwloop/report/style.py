@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from hwloop.exchange.tables import write_table
 from hwloop.files import replacing
+from hwloop.inputs import user_path
 
 COLUMN, PAGE = 3.5, 7.16
 """Widths in inches of one column of an IEEE paper, and of both."""
@@ -147,7 +148,7 @@ def add_legend(figure: Plot, title: str | None = None, last: Sequence[str] = ())
 
 
 def figure_paths(folder: str | Path, name: str, figure_format: str = "pdf") -> list[Path]:
-    return [Path(folder) / f"{name}.{figure_format}", Path(folder) / f"{name}.csv"]
+    return [user_path(folder) / f"{name}.{figure_format}", user_path(folder) / f"{name}.csv"]
 
 
 def save_figure(

@@ -19,6 +19,7 @@ from hwloop.capture.selection import PointChoice
 from hwloop.capture.splits import FrameSet, Paths, Source
 from hwloop.errors import InputError, RunError
 from hwloop.executor import Executor
+from hwloop.inputs import takes_paths
 from hwloop.modelfile import ModelFile, read_model
 from hwloop.phy.layout import frame_layout
 from hwloop.phy.waveform import waveform_differences
@@ -66,6 +67,7 @@ class _Candidate:
         return model_receiver(self.model, layout, self.name, self.module)
 
 
+@takes_paths()
 def evaluate(
     paths: Paths,
     receivers: Iterable[Choice] | str | PathLike[str] | None = None,

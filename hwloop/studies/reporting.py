@@ -18,6 +18,7 @@ from hwloop.capture.summary import summarise
 from hwloop.errors import InputError
 from hwloop.executor import Executor
 from hwloop.files import replacing, require_new
+from hwloop.inputs import takes_paths
 from hwloop.modelfile import read_model
 from hwloop.report.constellations import SYMBOLS_SHOWN
 from hwloop.report.findings import CaptureFile, Entry, Findings, short_names, telling_keys
@@ -41,6 +42,7 @@ class Reported(Result):
     x: str | None
 
 
+@takes_paths()
 def collect_findings(
     paths: Paths,
     receivers: Iterable[Choice] | str | PathLike[str] | None = None,
@@ -87,6 +89,7 @@ def _add_scores(findings: Findings, scores: list[Score]) -> None:
     findings.models = {name: read_model(given) for given, name in names.items() if given not in CLASSICAL}
 
 
+@takes_paths(folders=["figures"])
 def write_report(
     paths: Paths,
     out: str | Path,

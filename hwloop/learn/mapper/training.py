@@ -17,6 +17,7 @@ from hwloop.bench.session import is_simulated, open_bench
 from hwloop.bench.signals import uninterrupted
 from hwloop.channel.symbols import require_orthogonal
 from hwloop.errors import InputError, RunError
+from hwloop.inputs import takes_paths
 from hwloop.learn.checkpoint import Checkpoint
 from hwloop.learn.devices import one_thread, seeded
 from hwloop.learn.mapper.descent import Descent, find_levels
@@ -66,6 +67,7 @@ class MapperTraining(Result):
     baseline_ber: float
 
 
+@takes_paths()
 def train_mapper(
     bench: BenchLike,
     out: str | Path,

@@ -19,6 +19,7 @@ from hwloop.channel.symbols import SymbolLink, require_orthogonal
 from hwloop.errors import InputError, RunError
 from hwloop.executor import Executor
 from hwloop.files import require_new
+from hwloop.inputs import takes_paths
 from hwloop.phy.constellation import BITS_BY_NAME, qam
 from hwloop.phy.ldpc import NrLdpc
 from hwloop.phy.ldpc.code import DECODERS
@@ -68,6 +69,7 @@ class BerCurves(Result):
                 raise RunError(f"The link failed with {point.scheme}. {point.problem}")
 
 
+@takes_paths(folders=["out"])
 def ber_curves(
     bench: BenchLike,
     schemes: Iterable[str | Path] | str | Path | None = None,

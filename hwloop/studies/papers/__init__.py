@@ -6,6 +6,7 @@ from pathlib import Path
 from hwloop.bench.loading import BenchLike
 from hwloop.errors import InputError
 from hwloop.executor import Executor
+from hwloop.inputs import takes_paths
 from hwloop.phy.identity import require_seed
 from hwloop.results import Progress
 from hwloop.studies.papers.run import Finding, Reproduction, Run
@@ -15,6 +16,7 @@ __all__ = ["PAPERS", "Finding", "Reproduction", "reproduce"]
 PAPERS = ("evm-loss", "iq-imbalance")
 
 
+@takes_paths(folders=["out"])
 def reproduce(
     paper: str,
     out: str | Path,
