@@ -18,6 +18,7 @@ SLOW_LED = {
     "channel.optics.distance_m": 0.5,
     "drive.vpp": 5,
     "run.padding_s": 2e-6,
+    "radio.settling_s": 0.2e-6,
 }
 ECHO = {"channel.taps": [[1, 0], [0, 0], [0.8, 0]], "channel.ebn0_db": 20}
 

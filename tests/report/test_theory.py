@@ -16,7 +16,7 @@ def ber_rows(path, *receivers):
 @pytest.mark.parametrize(
     ("bench", "settings"),
     [
-        ("sim-vlc", SLOW_LED | {"drive.vpp": 6}),
+        ("sim-vlc", SLOW_LED),
         ("sim-vlc", SLOW_LED | {"drive.vpp": 8, "waveform.modulation": "16qam"}),
         ("sim-vlc", SLOW_LED | {"channel.ebn0_db": 12}),
         ("sim-awgn", ECHO | {"channel.ebn0_db": 14}),
