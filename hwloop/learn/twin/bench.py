@@ -22,6 +22,7 @@ from hwloop.channel.response import Response
 from hwloop.channel.twin import Weights, as_text
 from hwloop.errors import InputError, RunError
 from hwloop.files import replacing
+from hwloop.inputs import takes_paths
 from hwloop.learn.twin import search
 from hwloop.learn.twin.align import Alignment
 from hwloop.learn.twin.figures import Figures, describe, quiet_floor
@@ -49,6 +50,7 @@ class BenchTwin:
             assert rig.link is not None
             return rig.link
 
+    @takes_paths(output="path")
     def save(self, path: str | Path, force: bool = False) -> Path:
         """Write the bench file, and its weights beside it. Returns their path."""
         table, weights = self.bench.model_dump(exclude_none=True, exclude_unset=True), weights_path(path)

@@ -20,6 +20,7 @@ from hwloop.capture.splits import Paths, path_list
 from hwloop.capture.summary import PointSummary, summarise_point
 from hwloop.errors import InputError
 from hwloop.files import require_new
+from hwloop.inputs import takes_paths
 from hwloop.learn.twin.bench import BenchTwin, fit_sources, weights_path
 from hwloop.learn.twin.figures import Figures
 from hwloop.learn.twin.pieces import Source
@@ -79,6 +80,7 @@ class TwinReport(Result):
     warnings: list[str]
 
 
+@takes_paths()
 def fit_captures(
     paths: Paths,
     out: str | Path,
