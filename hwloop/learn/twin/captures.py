@@ -27,6 +27,7 @@ from hwloop.learn.twin.pieces import Source
 from hwloop.phy.detectors import best_receiver
 from hwloop.phy.identity import Stream
 from hwloop.phy.layout import frame_layout
+from hwloop.phy.metrics import equalised
 from hwloop.results import Result
 
 MOST_POINTS = 64
@@ -173,8 +174,10 @@ def _replay(bench: Bench, samples: int) -> Score:
             *_, burst = send_frames(rig, stream, np.arange(first, min(first + step, count)))
             if burst.frames.ok.any():
                 rows = frame_rows(layout, stream, burst.frames[burst.frames.ok])
-                error, signal = error + float(rows["error_power"].sum()), signal + float(rows["signal_power"].sum())
-                found, bit_errors = found + len(rows["bit_errors"]), bit_errors + int(rows["bit_errors"].sum())
+                error += float(equalised(rows["error_power"], rows["channel"]).sum())
+                signal += float(equalised(rows["signal_power"], rows["channel"]).sum())
+                found += len(rows["bit_errors"])
+                bit_errors += int(rows["bit_errors"].sum())
     waveform = bench.waveform
     bits = found * waveform.symbols * waveform.carriers * waveform.bits_per_symbol
     evm_db, ber = (float(decibels(error / signal)), bit_errors / bits) if found else (None, None)
