@@ -41,20 +41,35 @@ class Mirror:
         self._measures = (to_middle[:, None] * np.hstack(list(weights[..., kept]))).astype(np.complex64)
         self._shapes = (shapes[:, kept].T * to_middle.conj()).astype(np.complex64)
 
-    def remove(self, outputs: Array, cycles: Array) -> None:
-        """Take it out of the matched filter's `outputs` `(frames, rows, carriers)`, in place.
+    def image(self, outputs: Array, cycles: Array) -> Array:
+        """Its share of the matched filter's `outputs` `(frames, rows, carriers)`.
 
         `cycles` `(frames, rows)` is the mixer's phase in the middle of each window.
         """
         turn = phasor(cycles).reshape(-1, 1)
         measured = (outputs.reshape(len(turn), -1) @ self._measures) * turn
         amounts = (measured[:, : self.rank].real - 1j * measured[:, self.rank :].imag) * turn.conj()
-        outputs -= (amounts @ self._shapes).reshape(outputs.shape)
+        return np.asarray(amounts @ self._shapes).reshape(outputs.shape)
 
 
-def mirror_at(carriers: int, size: int, spacing: float, centre: float) -> Mirror:
-    """The `Mirror` for nearly that `centre`. Rounding it to 1/2048 of a subcarrier leaves under -60 dB of image."""
-    return _cached_mirror(carriers, size, spacing, round(2048 * centre * size) / (2048 * size))
+def mirrors_at(carriers: int, size: int, spacing: float, centres: Array) -> list[tuple[Array, Mirror]]:
+    """The frames whose `centres` agree, and their `Mirror`, for each such set of frames that has an image to remove.
+
+    The centre is rounded to 1/2048 of a subcarrier, which leaves under -60 dB of the image.
+    """
+    order = np.argsort(centres)
+    found = []
+    for frames in np.split(order, 1 + np.flatnonzero(np.diff(centres[order]) > spacing / 4)):
+        centre = round(2048 * size * float(centres[frames[len(frames) // 2]])) / (2048 * size)
+        if (mirror := _cached_mirror(carriers, size, spacing, centre)).rank:
+            found.append((frames, mirror))
+    return found
+
+
+def remove_mirrors(mirrors: list[tuple[Array, Mirror]], outputs: Array, cycles: Array) -> None:
+    for frames, mirror in mirrors:
+        chosen = slice(None) if len(frames) == len(outputs) else frames
+        outputs[chosen] -= mirror.image(outputs[chosen], cycles[chosen])
 
 
 _cached_mirror = lru_cache(maxsize=32)(Mirror)
@@ -73,7 +88,8 @@ def _least_squares(shapes: Array, strengths: Array, size: int, spacing: float) -
     """`(C +- K + ridge)^-1 K shapes`, `(2, carriers, parts)`: how much of each shape the image puts in each rail."""
     carriers = len(shapes)
     if abs(spacing * size - 1) < 1e-12:
-        return np.stack([shapes * strengths / (1 + sign * strengths + _RIDGES[0]) for sign in (1, -1)])
+        # A carrier that an offset has moved onto 0 Hz has lost one rail, which must not be divided by.
+        return np.stack([shapes * strengths / np.maximum(1 + sign * strengths, 0.1) for sign in (1, -1)])
     energies, modes = _modes(carriers, size, spacing)
     shapes = modes.T @ shapes
     for ridge in _RIDGES:

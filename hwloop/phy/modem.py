@@ -13,7 +13,7 @@ import numpy as np
 from hwloop.arrays import Array, phasor
 from hwloop.jit import kernel
 from hwloop.phy.chirpz import ChirpZ, Toeplitz
-from hwloop.phy.mirror import Mirror, mirror_at
+from hwloop.phy.mirror import mirrors_at, remove_mirrors
 from hwloop.phy.resample import Polyphase, interpolator
 from hwloop.phy.windows import Mixer
 
@@ -95,10 +95,10 @@ class Multicarrier:
             return self._demodulate_stretched(samples, times, mixer, stretch, occupied, after)
         starts = np.rint(times)
         sums = self._analysis.core(mixer.cut(samples, starts, self.size, self._shift), trim=False)
-        if np.isrealobj(samples) and (mirror := self._mirror(mixer.cfo)).rank:
+        if np.isrealobj(samples) and (mirrors := mirrors_at(self.carriers, self.size, self._spacing, mixer.cfo)):
             sums = sums[..., : self.carriers] * after
             after = np.ones_like(after)
-            mirror.remove(sums, mixer.cycles(starts + (self.size - 1) / 2))
+            remove_mirrors(mirrors, sums, mixer.cycles(starts + (self.size - 1) / 2))
         outputs = np.empty((*times.shape, self.carriers), np.complex64)
         radians = (2 * np.pi * self.frequencies).astype(np.float32)
         _advance(np.ascontiguousarray(sums), after, radians, (times - starts).astype(np.float32), outputs)
@@ -118,8 +118,8 @@ class Multicarrier:
         rest = replace(mixer, cfo=mixer.cfo - reverse.cfo)
         windows = _read_between(band_limit, samples, along, reverse) * phasor(-rest.cycles(along))
         outputs: Array = self._analysis.core(windows.reshape(positions.shape) * self._shift) * after
-        if (mirror := self._mirror(rest.cfo * stretch)).rank:
-            mirror.remove(outputs, rest.cycles(positions.mean(axis=2)))
+        mirrors = mirrors_at(self.carriers, self.size, self._spacing, rest.cfo * stretch)
+        remove_mirrors(mirrors, outputs, rest.cycles(positions.mean(axis=2)))
         return outputs
 
     def _occupied(self, samples: Array, mixer: Mixer) -> float:
@@ -129,9 +129,6 @@ class Multicarrier:
             return width
         doubled = 2 * float(np.median(mixer.cfo))
         return width + abs(doubled - round(doubled))
-
-    def _mirror(self, centres: Array) -> Mirror:
-        return mirror_at(self.carriers, self.size, self._spacing, float(np.median(centres)))
 
     def correlate(self, grid: Array) -> Array:
         return grid if self.alpha == 1 else self._correlate(grid)

@@ -74,7 +74,7 @@ class Waveform(Section):
     @property
     def least_rate_hz(self) -> float:
         """The lowest sample rate that holds the whole band: twice its highest frequency."""
-        return 2 * self.if_hz + self.occupied_hz
+        return min(2 * self.if_hz + self.occupied_hz, self.sample_rate_hz)
 
     @property
     def rms(self) -> float:
@@ -142,10 +142,12 @@ class Waveform(Section):
     @model_validator(mode="after")
     def _check_band(self) -> Self:
         low, high = self.occupied_hz / 2, (self.sample_rate_hz - self.occupied_hz) / 2
-        if self.is_real and low > high:
+        # A band that ends exactly at a limit must not be refused for its rounding.
+        slack = 1e-9 * self.bandwidth_hz
+        if self.is_real and low > high + slack:
             least = int(np.ceil(2 * self.occupied_hz / self.bandwidth_hz))
             raise KeyProblem("oversampling", self.oversampling, f"must be at least {least} for a real signal on an IF")
-        if self.is_real and not low <= self.if_hz <= high:
+        if self.is_real and not low - slack <= self.if_hz <= high + slack:
             allowed = (
                 f"must be from {low:g} to {high:g}, so that the band lies between 0 Hz and half the sample rate "
                 "(waveform.bandwidth_hz times waveform.oversampling), or 0 for complex baseband"

@@ -45,6 +45,9 @@ def acquire(block: Block, layout: Layout) -> Preambles:
     found = [_confirm(block.samples, layout, places[part], fractions[part]) for part in parts]
     start, cfo, strength = (np.concatenate(column) for column in zip(*found, strict=True))
     order = np.argsort(start, kind="stable")
+    if layout.waveform.is_real and (clear := strength > 2 * _LEAST_STRENGTH).any():
+        # Each offset has its own image to work out, so chance matches at offsets that no clear one shares are dropped.
+        order = order[np.abs(cfo[order, None] - np.unique(cfo[clear].round(7))).min(axis=1) < 1 / period]
     return Preambles(start[order], cfo[order] + centre, strength[order], share > _TONE_SHARE)
 
 
@@ -76,8 +79,9 @@ def _best_offset(layout: Layout, spectra: Array) -> tuple[Array, Array, Array]:
     spectra = spectra / (np.abs(spectra).max(axis=1, keepdims=True) + TINY)
     if layout.header_rows:
         # Products of neighbouring bins do not depend on timing, so one correlation ranks all the whole offsets.
-        received, expected = (fft.fft(bins * np.roll(bins, 1, axis=-1).conj()) for bins in (spectra, template))
-        ranking = np.abs(fft.ifft(received * expected.conj()))
+        # A period that is mostly prefix has two like halves, and so leaves every other bin empty.
+        mostly_prefix = layout.group_rows == 1 and layout.modem.prefix > 0.4 * period
+        ranking = sum(_match_products(spectra, template, apart) for apart in range(1, 2 + mostly_prefix))
         shifts = np.argpartition(ranking, -_OFFSETS_TRIED, axis=1)[:, -_OFFSETS_TRIED:]
     else:
         # No checksum will catch a wrong offset, so only the likely ones are tried.
@@ -88,6 +92,12 @@ def _best_offset(layout: Layout, spectra: Array) -> tuple[Array, Array, Array]:
     peaks = profiles.max(axis=2) if layout.header_rows else _most_within(profiles, layout.modem.prefix)
     best = peaks.argmax(axis=1)
     return shifts[each, best], profiles[each, best], peaks[each, best]
+
+
+def _match_products(spectra: Array, template: Array, apart: int) -> Array:
+    """For each whole offset, how well the products of bins that lie `apart` match those of the preamble."""
+    received, expected = (fft.fft(bins * np.roll(bins, apart, axis=-1).conj()) for bins in (spectra, template))
+    return power(fft.ifft(received * expected.conj()))
 
 
 def _most_within(profiles: Array, span: int) -> Array:
@@ -101,10 +111,16 @@ def _most_within(profiles: Array, span: int) -> Array:
 def _first_period(samples: Array, layout: Layout, mixer: Mixer, nearest: Array) -> tuple[Array, Array]:
     """A delay is known only modulo the period: where the best run of periods begins, and whether it is a preamble."""
     period, repeats, each = len(layout.period), layout.repeats, np.arange(len(nearest))
-    periods = mixer.cut(samples, nearest[:, None] + period * np.arange(-1, repeats + 1), period)
-    matches = sliding_window_view(np.abs(periods @ layout.period.conj()), repeats, axis=1)
+    # With a prefix as long as the symbol, the delay is known only modulo half of it.
+    modem = layout.modem
+    parts = 2 if layout.group_rows == 1 and period - 2 * modem.prefix <= modem.oversampling else 1
+    shifts = period * np.arange(-parts, parts * repeats + 1) // parts
+    periods = mixer.cut(samples, nearest[:, None] + shifts, period)
+    matches = sliding_window_view(np.abs(periods @ layout.period.conj()), parts * (repeats - 1) + 1, axis=1)[
+        ..., ::parts
+    ]
     run = matches.sum(axis=2).argmax(axis=1)
-    start = nearest + (run - 1) * period
+    start = nearest + shifts[run]
     if layout.header_rows:  # Its checksum will tell.
         return start, np.ones(len(start), bool)
     # Otherwise the periods must add up almost as equal ones would, and each must match the preamble about as well.

@@ -36,7 +36,7 @@ class DcFit:
         self, layout: Layout, comparison: Comparison, cfo: Array, spin: Array, known: Array, leaking: Array
     ) -> None:
         modem, mask = layout.modem, known.astype(np.float32)
-        real = layout.waveform.is_real and bool(cfo.mean() > layout.waveform.if_cycles / 2)
+        real = layout.waveform.is_real
         self._dc_shape = dc_response(modem, cfo, real)
         self._leak_shape = _leak_response(modem)
         self._spin = spin
