@@ -17,7 +17,7 @@ from hwloop.bench.signals import interruptible
 from hwloop.capture import rows
 from hwloop.capture.lifecycle import claim, require_free, write_whole_capture
 from hwloop.capture.reader import open_capture
-from hwloop.capture.schema import REPEAT, CapturePaths, point_name
+from hwloop.capture.schema import REPEAT, point_name
 from hwloop.capture.selection import PointChoice
 from hwloop.capture.summary import LinkError, Summary, summarise
 from hwloop.errors import InputError
@@ -25,6 +25,7 @@ from hwloop.exchange.recording import Recording
 from hwloop.exchange.sources import Source, open_source
 from hwloop.exchange.storing import PointImport, store_point
 from hwloop.files import require_space
+from hwloop.inputs import takes_paths
 from hwloop.phy.identity import Stream
 from hwloop.results import Progress
 
@@ -34,6 +35,7 @@ _NEEDED = "waveform", "sync", "run", "notes"
 """The tables of a stored bench that are read again. The rest may name drivers and files that are not here."""
 
 
+@takes_paths(output="path")
 def import_recording(
     source: str | Path,
     path: str | Path,
@@ -59,9 +61,6 @@ def import_recording(
     bench = None if bench is None else load_bench(bench, {**(overrides or {}), "sweep": None})
     if rate_hz is not None and not 0 < rate_hz < math.inf:
         raise InputError(f"--rate {rate_hz:g}: must be a number of samples per second, above 0.")
-    written = CapturePaths.of(path)
-    if source.exists() and any(file.exists() and source.samefile(file) for file in (written.target, written.partial)):
-        raise InputError(f"{source} would replace itself. Choose another name for the capture.")
     complex_link = bench is not None and not bench.waveform.is_real
     with interruptible(), open_source(source, dtype, channel, complex_link, points, where) as opened:
         if not (total := sum(recording.length for recording in opened.recordings)):
