@@ -17,9 +17,11 @@ from hwloop.capture.writer import CaptureWriter
 from hwloop.exchange.recording import CHUNK_SAMPLES, Recording, in_chunks
 from hwloop.phy.identity import Stream
 from hwloop.phy.layout import frame_layout
-from hwloop.phy.sync import Receiver
+from hwloop.phy.sync import Frames, Receiver
 
 _LARGEST_CHUNK = 2**24
+_WHOLE = 0.999
+"""The part of a frame's nominal length that a recording must have room for; clocks differ a little."""
 
 
 @dataclass(frozen=True)
@@ -91,10 +93,10 @@ def _store_stream(
         if not loudest.any():
             problem = "No signal: every sample is zero. The receiver delivered nothing; check its settings."
     else:
-        count = _SentCount(point.bench.run.frames)
+        count = _SentCount(point.bench.run.frames, frame, point.recording.length)
         for frames in receiver.receive(chunks()):
-            writer.append(rows.frame_rows(receiver.layout, receiver.stream, frames))
-            count.add(frames.number)
+            if len((counted := count.add(frames)).number):
+                writer.append(rows.frame_rows(receiver.layout, receiver.stream, counted))
         if not receiver.evidence.intact:
             problem = diagnose(loudest, point.rate_hz, point.bench.waveform, receiver.stream, receiver.evidence)
         if receiver.stream is not None:
@@ -134,25 +136,44 @@ def _store_bursts(
 
 
 class _SentCount:
-    """How many frames were sent: `run.frames` if the bench says, and they were played once.
+    """How many frames were sent while the recording ran. One that its start or end cuts is not counted.
 
-    Otherwise, those from the first one seen to the last. A number that does not rise means that the source looped.
+    These are the frames from the first one seen to the last, where a number that does not rise means that the source
+    looped. If the bench states `run.frames` and they were played once, those before and after count too, as far as the
+    recording has room for them.
     """
 
-    def __init__(self, stated: int | None) -> None:
-        self._stated, self._highest = stated, (stated or 1) - 1
-        self._ends = np.zeros(0, np.int64)
+    def __init__(self, stated: int | None, frame_samples: float, recorded_samples: int) -> None:
+        self._stated = stated
+        self._frame_samples = frame_samples
+        self._recorded_samples = recorded_samples
+        self._highest = (stated or 1) - 1
         self._loops = 0
+        self._numbers = self._starts = np.zeros(0, np.int64)
+        """Of the first frame and of the latest."""
 
-    def add(self, numbers: Array) -> None:
-        self._loops += int(np.count_nonzero(np.diff(np.concatenate([self._ends[1:], numbers])) <= 0))
-        self._ends = np.concatenate([self._ends, numbers])[[0, -1]]
-        self._highest = max(self._highest, int(numbers.max()))
+    def add(self, frames: Frames) -> Frames:
+        """Returns those of `frames` that count."""
+        cut_off = ~frames.ok & (frames.start + _WHOLE * self._frame_samples > self._recorded_samples)
+        frames = frames[~cut_off] if cut_off.any() else frames
+        if len(frames.number):
+            self._loops += int(np.count_nonzero(np.diff(np.concatenate([self._numbers[1:], frames.number])) <= 0))
+            self._numbers = np.concatenate([self._numbers, frames.number])[[0, -1]]
+            self._starts = np.concatenate([self._starts, frames.start])[[0, -1]]
+            self._highest = max(self._highest, int(frames.number.max()))
+        return frames
 
     @property
     def total(self) -> int:
-        if not len(self._ends):
-            return self._stated or 0
-        if self._stated and not self._loops:
-            return self._highest + 1
-        return self._loops * (self._highest + 1) + int(self._ends[1] - self._ends[0]) + 1
+        if not len(self._numbers):
+            return min(self._stated or 0, self._room(self._recorded_samples))
+        first, last = self._numbers.tolist()
+        seen: int = self._loops * (self._highest + 1) + last - first + 1
+        if not self._stated or self._loops:
+            return seen
+        before = min(first, self._room(self._starts[0]))
+        after = min(self._highest - last, self._room(self._recorded_samples - self._starts[1] - self._frame_samples))
+        return int(before + seen + after)
+
+    def _room(self, samples: float) -> int:
+        return max(0, int(samples / self._frame_samples + 1 - _WHOLE))
