@@ -6,6 +6,10 @@ import numpy as np
 import pytest
 from scipy import signal
 
+from hwloop.capture.diagnose import diagnose
+from hwloop.phy.identity import Stream
+from hwloop.phy.sync import Evidence
+from hwloop.phy.waveform import Waveform
 from tests import outside
 
 
@@ -74,8 +78,49 @@ def test_a_wrong_reference(cli, sent):
     assert "Wrong reference: BER is 0.50" in failure(cli, sent, "--set waveform.modulation=bpsk")
 
 
+def test_lost_samples_are_named_only_when_frames_are_short(cli, sent, rng):
+    frames = outside.channel(sent, rng, noise=0.001, delay=0, tail=0).reshape(8, -1)
+    gapped = [np.delete(frame, slice(3000, 3000 + rng.integers(50, 900))) for frame in frames]
+    assert "Samples are being lost" in failure(cli, np.concatenate(gapped))
+    frames[:, 3000:3400] = 0
+    assert "up to 400 samples in a row are zero" in failure(cli, frames.ravel())
+    assert "off by +6" in failure(cli, outside.channel(sent, rng, noise=0.001, ppm=-650))
+
+
+@pytest.mark.parametrize(("foreign", "cause"), [(0, "Pilots do not match"), (3, "Another transmitter")])
+def test_frames_of_the_right_length_have_lost_no_samples(sent, rng, foreign, cause):
+    # Whatever made sync give up on these frames, a fade or a second transmitter, their headers come on time.
+    times = np.arange(len(sent))
+    faded = sent * (np.exp(2j * np.pi * 2e-4 * times) + 0.9 * np.exp(-2j * np.pi * 3e-4 * times))
+    evidence = Evidence(preambles=8, foreign=foreign, damaged=8)
+    message = diagnose(outside.channel(faded, rng, noise=0.001), 2e6, Waveform(), Stream(3), evidence)
+    assert message.startswith(cause)
+    assert "being lost" not in message
+
+
+def test_a_low_pass_led_has_no_carrier_to_blame(cli):
+    fast = "--set waveform.bandwidth_hz=100e6 --set waveform.if_hz=55e6 --set run.padding_s=1e-6"
+    slow = "--set channel.led.bandwidth_hz=2e6 --set channel.optics.distance_m=0.7"
+    message = cli(f"capture sim-vlc --frames 4 --seed 1 {fast} {slow}", status=1).stderr
+    assert "Narrow link: of a band from 5e+06 to 1.05e+08 Hz, little arrives above" in message
+    assert "arrier" not in message
+
+
+def test_a_real_signal_outside_its_band_has_the_wrong_if(cli, rng):
+    cli("generate sim-vlc --frames 2 --seed 3 --set waveform.oversampling=8 --out tx.cf32")
+    band = signal.lfilter(*signal.butter(6, [0.6, 0.85], "bandpass"), rng.standard_normal(100_000))
+    assert "Wrong IF: the signal is centred at 2.8" in failure(cli, 0.1 * band + noise(rng, len(band), 0.001).real)
+
+
+def test_a_stranger_elsewhere_in_a_wide_recording_is_no_carrier_offset(cli, sent, rng):
+    stranger = signal.resample_poly(noise(rng, 20_000, 0.1), 8, 1) * np.exp(2j * np.pi * np.arange(160_000) / 8)
+    message = failure(cli, stranger + noise(rng, 160_000, 0.001), "--rate 8e6")
+    assert "no other transmitter covers this one" in message
+
+
 def test_a_recording_shorter_than_a_frame(cli, sent):
     assert "Too short: 300 samples" in failure(cli, sent[:300])
+    assert "Too short: the recording ends 6000 samples into" in failure(cli, np.pad(sent[:6000], (9000, 0)))
 
 
 def test_a_dead_link_is_an_error_that_keeps_its_evidence(cli):
