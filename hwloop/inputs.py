@@ -49,6 +49,11 @@ def reading(path: str | os.PathLike[str]) -> Path:
     return found
 
 
+def is_input(path: Path) -> bool:
+    """Whether the command that is running has noted `path` already."""
+    return os.path.realpath(path) in (_inputs.get() or {})
+
+
 def require_not_input(target: Path) -> None:
     """Refuse to write `target` if it is an input under any name. `--force` does not change this."""
     inputs = _inputs.get() or {}

@@ -1,169 +1,195 @@
-"""A file that changes only in whole commits, for HDF5 to write into.
+"""A file that changes only in whole commits, for HDF5 to write into, and that needs no other file after a crash.
 
-HDF5 updates its metadata in place, so a crash can ruin all of a file. Here committed bytes are never overwritten
-while recording. New bytes go straight to the end of the data file; pages that HDF5 rewrites go to an append-only
-journal, one checksummed record per commit. The data file under the journal's whole records is therefore always a
-valid HDF5 file, for this process or any other, and finishing copies only those few pages.
+HDF5 updates its metadata in place, so a crash can ruin all of a file. Here new bytes go straight to the file's end,
+and the pages that HDF5 rewrites wait in memory. A commit first adds those pages to the end as one checksummed record,
+then copies them into place, and then cuts the record off. At every moment the file is therefore either whole HDF5 as
+of the last commit, or ends in a record that makes it so.
+
+The journal beside the file serves only those who read during the run. It gets each page as it was before a commit
+changed it, so a reader keeps the view that it opened.
 """
 
 import io
-import logging
 import os
 import struct
-import zlib
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-PAGE = 4096
-_HEAD = struct.Struct("<QQI")
-"""A record: the file's size, a count of pages, and their CRC-32; the pages' numbers and bytes, and their CRC-32."""
+from hwloop.capture.pages import PAGE, PagedFile, file_size, pages_in, read_at, with_crc, write_at
+
+_RECORD = b"hwloop commit\n\0\1"
+"""A record is this, entries, the file's new size, the count of entries, the CRC-32 of all that, and this again."""
+_FOOT = struct.Struct(f"<QQI{len(_RECORD)}s")
+_JOURNAL = b"hwloop journal\n\1"
+"""A journal is this and then entries."""
+_ENTRY = struct.Struct(f"<Q{PAGE}s")
+"""A page's number and its bytes."""
+_LARGEST_FIRST_COMMIT = 2**22
+
+Pages = Mapping[int, bytes | bytearray]
 
 
-class JournalledFile(io.RawIOBase):
-    """Opens the last commit. With an empty journal, that is the data file as it stands."""
+class Snapshot(PagedFile):
+    """A file as of its last commit, to read. It stays so through later commits, given the writer's journal."""
 
-    def __init__(self, data: Path, journal: Path, *, writable: bool) -> None:
-        super().__init__()
-        mode = "r+b" if writable else "rb"
-        self._journal = io.FileIO(journal, mode)
-        try:
-            self._data = io.FileIO(data, mode)
-        except OSError:
-            self._journal.close()
-            raise
-        self._size = os.fstat(self._data.fileno()).st_size
-        self._position = self._journal_end = 0
-        self._journalled: dict[int, int] = {}
-        """By page number, where the journal holds that page's latest bytes."""
-        self._dirty: dict[int, bytearray] = {}
-        """Pages that have been rewritten since the last commit."""
+    def __init__(self, data: Path, journals: Iterable[Path] = ()) -> None:
+        super().__init__(data)
+        for journal in journals:
+            if self._journal is None and is_journal(journal):
+                with suppress(FileNotFoundError):  # The run has just ended.
+                    self._journal = io.FileIO(journal)
+        # A record goes to the file before its commit adds to the journal, so this finds any commit that is under way.
+        self._followed = -1
+        while (end := self._journal_end()) != self._followed:
+            self._followed = end
+            record = _last_record(self._data)
+        self.size, pages = record or (self.stored_size, {})
+        self.overlay |= pages
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the file can as well be read directly."""
+        return self._journal is None and not self.overlay
+
+    def has_only_a_torn_record_after(self, place: int) -> bool:
+        """Whether the bytes from `place` on are a writer's first commit, cut short."""
+        return read_at(self._data, place, _LARGEST_FIRST_COMMIT).lstrip(b"\0").startswith(_RECORD)
+
+    def _journal_end(self) -> int:
+        return 0 if self._journal is None else _end_of_entries(self._journal)
+
+    def _catch_up(self) -> None:
+        if self._journal is not None and (end := self._journal_end()) > self._followed:
+            for place in range(self._followed, end, _ENTRY.size):
+                self.overlay.setdefault(int.from_bytes(read_at(self._journal, place, 8), "little"), place + 8)
+            self._followed = end
+
+
+class JournalledFile(PagedFile):
+    """A file to write. What follows its last commit is dropped, so the caller must know that nothing needs it."""
+
+    def __init__(self, data: Path, journal: Path) -> None:
+        super().__init__(data, "r+b")
         self.error: OSError | None = None
         """The first failed write. HDF5 cannot survive one, so it is kept from it, and raised by `commit`."""
-        self._replay()
-        self._sealed = -(-self._size // PAGE)
-        """How many pages hold committed bytes."""
-        if writable:
-            self._journal.truncate(self._journal_end)
-            self._data.truncate(self._size)
-            self.commit()
-
-    def _replay(self) -> None:
-        end = os.fstat(self._journal.fileno()).st_size
-        while len(head := self._journal.read(_HEAD.size)) == _HEAD.size:
-            size, count, _ = _HEAD.unpack(head)
-            length = count * (8 + PAGE) + 4
-            if _with_crc(head[:-4]) != head:
-                # A power cut can leave zeros where the last record was going.
-                if any(head + self._journal.read(end)):
-                    raise OSError("its journal fails a checksum")
-                break
-            if self._journal.tell() + length > end:
-                break
-            body = self._journal.read(length)
-            if _with_crc(body[:-4]) != body:
-                if self._journal.tell() < end:
-                    raise OSError("its journal fails a checksum")
-                logging.getLogger("hwloop").warning("The capture's last commit is damaged, so the one before is used.")
-                break
-            self._note(struct.unpack_from(f"<{count}Q", body))
-            self._size = size
-
-    def _note(self, numbers: tuple[int, ...]) -> None:
-        """Take in the record at the journal's end, which holds these pages."""
-        first = self._journal_end + _HEAD.size + 8 * len(numbers)
-        self._journalled.update((number, first + PAGE * index) for index, number in enumerate(numbers))
-        self._journal_end = first + PAGE * len(numbers) + 4
+        self._sealed: int | None = None
+        """How many pages hold committed bytes. Until the first commit, which marks the file, all pages wait."""
+        try:
+            self._journal = io.FileIO(journal, "r+b")
+            if record := _last_record(self._data):
+                self._apply(record[1])
+                self.size = record[0]
+            self.size = self.recorded_size or self.size
+            if self.size < self.stored_size:
+                self._data.truncate(self.size)
+        except OSError:
+            self.close()
+            raise
 
     def commit(self) -> None:
         """Make everything written so far survive a crash or a power cut."""
         if self.error is None:
-            changed = {number: page for number, page in self._dirty.items() if page != self._committed_page(number)}
-            pages = b"".join([struct.pack(f"<{len(changed)}Q", *changed), *changed.values()])
             try:
-                os.fsync(self._data.fileno())
-                _write_at(
-                    self._journal,
-                    self._journal_end,
-                    _with_crc(struct.pack("<QQ", self._size, len(changed))) + _with_crc(pages),
-                )
-                os.fsync(self._journal.fileno())
+                self._commit()
             except OSError as error:
                 self.error = error
         if self.error is not None:
             raise self.error
-        self._note(tuple(changed))
-        self._dirty.clear()
-        self._sealed = max(self._sealed, -(-self._size // PAGE))
 
-    def settle(self) -> None:
-        """Copy the last commit's pages into the data file, which then stands alone. Safe to repeat after a crash."""
-        for number in sorted(self._journalled):
-            page = self._committed_page(number)[: max(0, self._size - number * PAGE)]
-            _write_at(self._data, number * PAGE, page)
-        self._data.truncate(self._size)
+    def _commit(self) -> None:
+        sealed = max(self._sealed or 0, pages_in(self.size), pages_in(self.stored_size))
+        pages = {number: self._overlaid_page(number) for number in self.overlay if number < sealed}
+        changed = {number: page for number, page in pages.items() if page != self.stored_page(number)}
+        os.fsync(self._data.fileno())
+        if changed:
+            body = _RECORD + _entries(changed) + struct.pack("<QQ", self.size, len(changed))
+            write_at(self._data, sealed * PAGE, with_crc(body) + _RECORD)
+            os.fsync(self._data.fileno())
+            self._apply(changed)
+        self._data.truncate(sealed * PAGE)
+        self.overlay.clear()
+        self._sealed = sealed
+
+    def _apply(self, pages: Pages) -> None:
+        """Copy a record's pages into place. Safe to repeat after a crash."""
+        assert self._journal is not None
+        before = {number: self.stored_page(number) for number in pages}
+        write_at(self._journal, _end_of_entries(self._journal), _entries(before))
+        for number, page in pages.items():
+            write_at(self._data, number * PAGE, page)
         os.fsync(self._data.fileno())
 
-    def _committed_page(self, number: int) -> bytes:
-        file, place = (
-            (self._journal, self._journalled[number]) if number in self._journalled else (self._data, number * PAGE)
-        )
-        file.seek(place)
-        return file.read(PAGE).ljust(PAGE, b"\0")
-
-    def readinto(self, buffer: Any) -> int:
-        view, start = memoryview(buffer).cast("B"), self._position
-        self._data.seek(start)
-        count = self._data.readinto(view)
-        view[count:] = bytes(len(view) - count)
-        self._position += len(view)
-        for number in range(start // PAGE, -(-self._position // PAGE)):
-            if number in self._dirty or number in self._journalled:
-                page = self._dirty.get(number) or self._committed_page(number)
-                low, high = max(start, number * PAGE), min(self._position, (number + 1) * PAGE)
-                view[low - start : high - start] = page[low - number * PAGE : high - number * PAGE]
-        return len(view)
+    def settle(self) -> None:
+        """After the last commit, give the file its exact length."""
+        self._data.truncate(self.size)
+        os.fsync(self._data.fileno())
 
     def write(self, buffer: Any) -> int:
         view = rest = memoryview(buffer).cast("B")
         while rest:
             number, within = divmod(self._position, PAGE)
-            if number >= self._sealed and self.error is None:
+            if self._sealed is not None and number >= self._sealed and self.error is None:
                 try:
-                    _write_at(self._data, self._position, rest)
+                    write_at(self._data, self._position, rest)
                 except OSError as error:
                     self.error = error
                     continue
                 count = len(rest)
             else:
-                if number not in self._dirty:
-                    self._dirty[number] = bytearray(self._committed_page(number))
                 count = min(len(rest), PAGE - within)
-                self._dirty[number][within : within + count] = rest[:count]
-            self._position, rest = self._position + count, rest[count:]
-        self._size = max(self._size, self._position)
+                self._waiting_page(number)[within : within + count] = rest[:count]
+            self._position += count
+            rest = rest[count:]
+        self.size = max(self.size, self._position)
         return len(view)
 
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
-        return self._position
+    def _waiting_page(self, number: int) -> bytearray:
+        if not isinstance(page := self.overlay.get(number), bytearray):
+            page = self.overlay[number] = bytearray(self.stored_page(number))
+        return page
 
     def truncate(self, size: int | None = None) -> int:
-        self._size = self._position if size is None else size
-        return self._size
-
-    def close(self) -> None:
-        for name in ("_journal", "_data"):
-            if hasattr(self, name):
-                getattr(self, name).close()
-        super().close()
+        self.size = self._position if size is None else size
+        return self.size
 
 
-def _with_crc(data: bytes) -> bytes:
-    return data + zlib.crc32(data).to_bytes(4, "little")
+def is_journal(path: Path) -> bool:
+    """Whether `path` is a journal of this kind, which holds nothing that a crashed capture needs."""
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(len(_JOURNAL)) == _JOURNAL
+    return False
 
 
-def _write_at(file: io.FileIO, place: int, data: bytes | memoryview) -> None:
-    file.seek(place)
-    rest = memoryview(data)
-    while rest:
-        rest = rest[file.write(rest) :]
+def start_journal(path: Path) -> None:
+    """A journal that is there already is added to, since a reader may be following it."""
+    if not is_journal(path):
+        path.unlink(missing_ok=True)
+        path.write_bytes(_JOURNAL)
+
+
+def _entries(pages: Pages) -> bytes:
+    return b"".join(_ENTRY.pack(number, page) for number, page in pages.items())
+
+
+def _end_of_entries(journal: io.FileIO) -> int:
+    size = file_size(journal)
+    return size - (size - len(_JOURNAL)) % _ENTRY.size
+
+
+def _last_record(data: io.FileIO) -> tuple[int, dict[int, bytes]] | None:
+    """The file's size and pages by the record at its end, if a whole one is there."""
+    end = file_size(data)
+    foot = read_at(data, max(0, end - _FOOT.size), _FOOT.size)
+    if len(foot) < _FOOT.size or not foot.endswith(_RECORD):
+        return None
+    size, count, _, _ = _FOOT.unpack(foot)
+    length = len(_RECORD) + count * _ENTRY.size + _FOOT.size
+    if length > end:
+        return None
+    record = read_at(data, end - length, length)
+    checked = record.removesuffix(_RECORD)
+    if len(record) < length or with_crc(checked[:-4]) != checked:
+        return None
+    return size, dict(_ENTRY.iter_unpack(record[len(_RECORD) : -_FOOT.size]))

@@ -1,23 +1,31 @@
 """A capture's files from start to finish: claiming the name, writing beside it, and taking it when they are whole."""
 
+import logging
+import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
 from hwloop import __version__
+from hwloop.bench.locks import lock_path
 from hwloop.bench.signals import uninterrupted
-from hwloop.capture.hdf5 import open_hdf5
+from hwloop.capture.journal import Snapshot, is_journal, start_journal
+from hwloop.capture.opening import journal_needed, read_header
 from hwloop.capture.paths import CapturePaths
 from hwloop.capture.schema import FORMAT, FORMAT_VERSION
+from hwloop.capture.split_files import SplitFile
 from hwloop.capture.writer import CaptureWriter
 from hwloop.errors import InputError
-from hwloop.files import naming_open_files, require_folder, require_new
-from hwloop.inputs import require_not_input
+from hwloop.files import naming_open_files, replacing, require_folder, require_new, require_space
+from hwloop.inputs import require_not_input, same_file
 from hwloop.scratch import clear_abandoned
+
+log = logging.getLogger("hwloop")
 
 _OTHER_FORMATS = ".sigmf", ".sigmf-meta", ".sigmf-data", ".mat", ".npy", ".npz", ".csv"
 
@@ -37,18 +45,11 @@ def claim(path: str | Path) -> Iterator[CapturePaths]:
     clear_abandoned(paths.target.parent)
     with ExitStack() as stack:
         try:
-            stack.enter_context(FileLock(paths.lock, blocking=False))
-        except Timeout:
-            raise InputError(
-                f"Another hwloop is writing {paths.target}. Wait for it, or choose another name."
-            ) from None
+            refusal = f"Another hwloop is writing {paths.target}. Wait for it, or choose another name."
+            stack.enter_context(_holding(paths.lock, refusal))
         except OSError as error:
             raise InputError(f"Cannot write {paths.target}: {error.strerror}. Choose another name.") from None
-        try:
-            yield paths
-        finally:
-            with suppress(OSError):
-                paths.lock.unlink()
+        yield paths
 
 
 def require_free(paths: CapturePaths, force: bool) -> None:
@@ -62,18 +63,17 @@ def require_free(paths: CapturePaths, force: bool) -> None:
 
 
 def _is_unfinished(path: Path) -> bool:
-    with suppress(OSError, KeyError), open_hdf5(path, "r") as file:
-        return not file.attrs["complete"] and "source" not in file.attrs
-    return False
+    header = read_header(path)
+    return not header.get("complete", True) and "source" not in header
 
 
 @contextmanager
 def write_capture(paths: CapturePaths, *, bench: str, simulated: bool, **attributes: Any) -> Iterator[CaptureWriter]:
     """Start a capture, under a `claim`."""
     paths.partial.unlink(missing_ok=True)
-    paths.journal.write_bytes(b"")
+    _start_journal(paths)
     paths.partial.touch()
-    with _writing(paths) as writer:
+    with _sole_writer(paths.partial), _writing(paths) as writer:
         created = datetime.now(UTC).isoformat(timespec="seconds")
         root = {"format": FORMAT, "format_version": FORMAT_VERSION, "hwloop_version": __version__, "created": created}
         writer.describe(**root, bench=bench, simulated=simulated, complete=False, **attributes)
@@ -90,7 +90,8 @@ def write_whole_capture(paths: CapturePaths, complete: bool = True, **attributes
             writer.complete, writer.worth_keeping = complete, True
     except BaseException:
         paths.partial.unlink(missing_ok=True)
-        paths.journal.unlink(missing_ok=True)
+        if is_journal(paths.journal):
+            paths.journal.unlink()
         if not existed:
             paths.target.unlink(missing_ok=True)
         raise
@@ -99,14 +100,72 @@ def write_whole_capture(paths: CapturePaths, complete: bool = True, **attributes
 @contextmanager
 def reopen_capture(paths: CapturePaths) -> Iterator[CaptureWriter]:
     """Go on with a capture, under a `claim`: the partial one if there is one."""
-    if not paths.partial.exists():
-        require_new(paths.target, force=True)
-        paths.journal.write_bytes(b"")
-        paths.target.rename(paths.partial)
-    paths.journal.touch()
-    with _writing(paths) as writer:
-        writer.describe(complete=False)
-        yield writer
+    begun = paths.partial if paths.partial.exists() else require_new(paths.target, force=True)
+    with _sole_writer(begun):
+        _join_halves(begun, paths)
+        _start_journal(paths)
+        if begun != paths.partial:
+            begun.rename(paths.partial)
+        with _writing(paths) as writer:
+            # A format 1 capture is a format 2 one in which nothing varies within a frame.
+            writer.describe(complete=False, format_version=FORMAT_VERSION)
+            yield writer
+
+
+def _join_halves(path: Path, paths: CapturePaths) -> None:
+    """Make a capture whole, if part of it is in a journal. Bytes that the journal does not explain are kept."""
+    with Snapshot(path) as snapshot:
+        journal = journal_needed(path, snapshot)
+    if journal is None:
+        return
+    with SplitFile(path, journal, "r+b") as split:
+        if split.unaccounted:
+            kept = _unused_name(paths.target, ".kept")
+            require_space(kept, split.stored_size + journal.stat().st_size)
+            for original, copy in (journal, CapturePaths(kept).journal), (path, kept):
+                with replacing(copy, force=True) as scratch:
+                    shutil.copyfile(original, scratch)
+            log.warning(f"{path} has bytes that {journal} does not account for, so it is first copied to {kept}.")
+        split.join()
+    if journal == paths.journal:
+        journal.unlink()
+
+
+def _start_journal(paths: CapturePaths) -> None:
+    """Any other file of that name may be half of a capture that was renamed, which will find it under its new name."""
+    if paths.journal.is_file() and paths.journal.stat().st_size and not is_journal(paths.journal):
+        paths.journal.rename(_unused_name(paths.target, ".journal"))
+    start_journal(paths.journal)
+
+
+def _unused_name(target: Path, suffix: str) -> Path:
+    names = (Path(f"{target}.{number}{suffix}") for number in count(1))
+    return next(name for name in names if not name.exists())
+
+
+@contextmanager
+def _sole_writer(path: Path) -> Iterator[None]:
+    """A `claim` is on a name, and this is on the file, which a link or a renaming gives other names."""
+    status = path.stat()
+    lock = lock_path(f"capture {status.st_dev} {status.st_ino or path.resolve()}")
+    with ExitStack() as stack:
+        with suppress(OSError):  # Where the lock cannot be made, the claim still holds.
+            stack.enter_context(_holding(lock, f"Another hwloop is writing {path} under another name. Wait for it."))
+        yield
+
+
+@contextmanager
+def _holding(lock: Path, refusal: str) -> Iterator[None]:
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(FileLock(lock, blocking=False))
+        except Timeout:
+            raise InputError(refusal) from None
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                lock.unlink()
 
 
 @contextmanager
@@ -117,5 +176,13 @@ def _writing(paths: CapturePaths) -> Iterator[CaptureWriter]:
         yield writer
     finally:
         with uninterrupted(), naming_open_files(remedy="finish with --resume"):
-            if writer.close() and (writer.complete or writer.worth_keeping or not paths.target.exists()):
-                paths.partial.replace(paths.target)
+            if writer.close():
+                _take_name(paths, may_replace=writer.complete or writer.worth_keeping)
+
+
+def _take_name(paths: CapturePaths, may_replace: bool) -> None:
+    is_one_file = same_file(paths.partial, paths.target)
+    if is_one_file and (paths.partial.is_symlink() or not paths.target.is_symlink()):
+        paths.partial.unlink()  # Renaming a link over its own file would do nothing, or would delete the file.
+    elif is_one_file or may_replace or not paths.target.exists():
+        paths.partial.replace(paths.target)

@@ -1,43 +1,117 @@
-"""Opening a capture's file as of its last commit, whether it is finished, being written, or left by a crash."""
+"""Opening a capture's file as of its last commit, whether it is finished, being written, or left by a crash.
 
-import os
-from contextlib import ExitStack
+Which of these it is goes by its contents, so a file may be renamed, linked or copied.
+"""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from hwloop.capture.hdf5 import open_hdf5
-from hwloop.capture.journal import JournalledFile
-from hwloop.capture.paths import CapturePaths
+from hwloop.capture.journal import Snapshot
+from hwloop.capture.pages import PagedFile
+from hwloop.capture.paths import CapturePaths, journal_names
+from hwloop.capture.schema import FORMAT
+from hwloop.capture.split_files import SplitFile, find_other_half, missing_journal
 from hwloop.errors import InputError
-from hwloop.inputs import reading
+from hwloop.inputs import file_path, is_input, reading, same_file
+
+log = logging.getLogger("hwloop")
+
+SELF_CONTAINED = "self_contained"
+"""The root attribute of a file that is whole as of its last commit, so that any bytes after that were never saved."""
 
 
 class NothingSaved(InputError):
     """A run ended, or is still, before its first commit."""
 
 
-def find_capture(path: str | Path) -> Path:
-    """The file that a capture's name stands for."""
-    paths = CapturePaths.of(path)
-    for name in paths.target, paths.partial, paths.journal:
-        reading(name)
-    return paths.partial if paths.partial.exists() and not reading(path).exists() else reading(path)
+def find_capture(name: str | Path) -> Path:
+    """The file that a capture's name stands for. Warns if an unfinished rerun lies beside it."""
+    path = file_path(name)
+    partial = CapturePaths.of(path).partial
+    if path.is_symlink() and not partial.exists():
+        partial = CapturePaths.of(path.resolve()).partial
+    if not path.exists() and partial.exists():
+        path = partial
+    elif path.exists() and partial.exists() and not same_file(path, partial) and not is_input(partial):
+        log.warning(
+            f"{partial} holds a newer, unfinished run, and this reads {path}. Give that name to read the newer one, "
+            "or finish it with `hwloop capture --resume`."
+        )
+    for member in path, partial, CapturePaths.of(path).target:
+        reading(member)
+    return path
 
 
 def open_last_commit(path: Path, stack: ExitStack) -> Any:
     """An `h5py.File` to read, which `stack` closes."""
-    paths = CapturePaths.of(path)
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
-    try:
-        if path != paths.partial or not paths.journal.exists():
-            if path == paths.partial and not _stands_alone(path):
-                raise InputError(f"{path} cannot be read without {paths.journal}. Put that beside it.")
-            return stack.enter_context(open_hdf5(path, "r"))
-        snapshot = stack.enter_context(JournalledFile(paths.partial, paths.journal, writable=False))
-        if not snapshot.seek(0, os.SEEK_END):
+    with _explaining_failure(path):
+        snapshot = stack.enter_context(Snapshot(path, journal_names(path)))
+        if _is_unborn(snapshot):
             raise NothingSaved(f"{path} is empty: its run has saved nothing. If it ended, use --resume.")
+        if journal := journal_needed(path, snapshot):
+            return _open_split(path, journal, stack)
+        for journal in journal_names(path):
+            reading(journal)
+        if snapshot.is_plain:
+            snapshot.close()
+            return stack.enter_context(open_hdf5(path, "r"))
         return stack.enter_context(open_hdf5(snapshot, "r", locking=False))
+
+
+def journal_needed(path: Path, snapshot: Snapshot) -> Path | None:
+    """The journal that holds part of a capture, if one does. Raises `InputError` if it is missing."""
+    header = _header(snapshot)
+    if header is not None and (header.get(SELF_CONTAINED) or header.get("format") != FORMAT):
+        return None
+    return find_other_half(path, snapshot, header)
+
+
+def read_header(path: Path) -> dict[str, Any]:
+    """What an HDF5 file's root says of it as a capture. Empty for any other file."""
+    with suppress(OSError), Snapshot(path, journal_names(path)) as snapshot:
+        return _header(snapshot) or {}
+    return {}
+
+
+def _header(view: PagedFile) -> dict[str, Any] | None:
+    names = "format", "created", "bench", "complete", "source", SELF_CONTAINED
+    with suppress(OSError, KeyError, RuntimeError, ValueError), open_hdf5(view, "r", locking=False) as file:
+        values = {name: file.attrs[name] for name in names if name in file.attrs}
+        # Another program's file may have arrays under these names.
+        return {name: value for name, value in values.items() if getattr(value, "ndim", 0) == 0}
+    return None
+
+
+def _is_unborn(snapshot: Snapshot) -> bool:
+    return not snapshot.size or (snapshot.recorded_size is None and snapshot.has_only_a_torn_record_after(0))
+
+
+def _open_split(path: Path, journal: Path, stack: ExitStack) -> Any:
+    is_first_time = not is_input(journal)
+    split = stack.enter_context(SplitFile(path, reading(journal)))
+    file = stack.enter_context(open_hdf5(split, "r", locking=False))
+    if split.unaccounted and not split.overlay and not len(file.get("points", ())):
+        raise missing_journal(path, split.unaccounted)
+    if split.lost_last_commit and is_first_time:
+        log.warning("The capture's last commit is damaged, so the one before is used.")
+    if split.unaccounted and is_first_time:
+        log.warning(
+            f"{journal} does not account for the last {split.unaccounted / 1e6:,.1f} MB of {path}, so they are not "
+            "read. If there is a later copy of that journal, put it in the same folder."
+        )
+    return file
+
+
+@contextmanager
+def _explaining_failure(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         if "truncated" in str(error):
             cause = "is truncated: it is shorter than its header says. Copy it again"
@@ -46,9 +120,3 @@ def open_last_commit(path: Path, stack: ExitStack) -> Any:
         else:
             cause = f"is corrupt or cannot be read: {error}"
         raise InputError(f"{path} {cause}.") from None
-
-
-def _stands_alone(partial: Path) -> bool:
-    """Until its journal is copied in, a file's superblock gives the length that it had at its first commit."""
-    with partial.open("rb") as file:
-        return int.from_bytes(file.read(36)[28:], "little") == partial.stat().st_size

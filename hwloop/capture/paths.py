@@ -27,3 +27,9 @@ class CapturePaths:
     @property
     def lock(self) -> Path:
         return Path(f"{self.target}.lock")
+
+
+def journal_names(path: Path) -> list[Path]:
+    """Where the journal of the file `path` should be: beside that name, or beside the file that it links to."""
+    names = [path, path.resolve()] if path.is_symlink() else [path]
+    return [CapturePaths.of(name).journal for name in names]

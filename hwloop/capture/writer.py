@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -11,9 +10,10 @@ from typing import Any
 
 from hwloop.arrays import Array
 from hwloop.bench.signals import uninterrupted
-from hwloop.capture.appender import Appender
+from hwloop.capture.appender import Appender, add_rows
 from hwloop.capture.hdf5 import open_hdf5
 from hwloop.capture.journal import JournalledFile
+from hwloop.capture.opening import SELF_CONTAINED
 from hwloop.capture.paths import CapturePaths
 from hwloop.capture.schema import RECORDING, TEXT_ATTRIBUTES, text_checksum
 from hwloop.errors import RunError
@@ -40,10 +40,11 @@ class CaptureWriter:
         self._committed_at = time.monotonic()
         self._waiting: deque[Future[None]] = deque()
         self._thread = ThreadPoolExecutor(1, "hwloop-writer")
-        self._bytes = JournalledFile(paths.partial, paths.journal, writable=True)
-        mode = "r+" if self._bytes.seek(0, os.SEEK_END) else "w"
+        self._bytes = JournalledFile(paths.partial, paths.journal)
+        mode = "r+" if self._bytes.size else "w"
         # The 1.10 format checksums all metadata, and is the newest that MATLAB reads.
         self._file = open_hdf5(self._bytes, mode, libver=("v110", "v110"), locking=False, rdcc_nbytes=2 * _CHUNK_BYTES)
+        self._file.attrs.modify(SELF_CONTAINED, True)
         self._group: Any = None
         self._appenders: dict[str, Appender] = {}
 
@@ -96,8 +97,7 @@ class CaptureWriter:
         """Add rows to datasets of the current point, and set its attributes. Do not change the arrays afterwards."""
 
         def write() -> None:
-            for name, rows in columns.items():
-                self._appenders[name].add(rows)
+            add_rows(self._group, self._appenders, columns)
             _set_attributes(self._group, attributes)
             self._written = self._written if progress is None else progress
 
@@ -133,7 +133,7 @@ class CaptureWriter:
         self.saved, self._committed_at = self._written, time.monotonic()
 
     def close(self) -> bool:
-        """Save what has been given. Returns whether the partial file now stands without its journal."""
+        """Save what has been given. Returns whether all of it was saved."""
         self._thread.shutdown()
         with self._bytes:
             with self._file:
@@ -145,7 +145,7 @@ class CaptureWriter:
                 return False
             self._commit()
             self._bytes.settle()
-        self.paths.journal.unlink()
+        self.paths.journal.unlink(missing_ok=True)
         return True
 
 

@@ -8,10 +8,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 
 from hwloop.arrays import Array, peak_rail
+from hwloop.capture.opening import find_capture, read_header
 from hwloop.capture.reader import Point, open_capture
 from hwloop.capture.schema import FORMAT
 from hwloop.capture.selection import PointChoice, chosen_points
@@ -54,6 +54,8 @@ def open_source(
     where: Mapping[str, Any] | None = None,
 ) -> Iterator[Source]:
     """The format goes by the suffix. With another suffix, a file is raw samples of `dtype`."""
+    if not path.is_file():
+        path = find_capture(path)
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
     if not path.stat().st_size:
@@ -103,12 +105,7 @@ def _reading(path: Path, kind: str) -> Iterator[None]:
 
 
 def _is_capture(path: Path) -> bool:
-    if path.suffix == ".partial":
-        return True
-    if not h5py.is_hdf5(path):
-        return False
-    with _reading(path, "HDF5"), h5py.File(path, "r", locking=False) as file:
-        return str(file.attrs.get("format")) == FORMAT
+    return path.suffix == ".partial" or read_header(path).get("format") == FORMAT
 
 
 def _reader(path: Path, dtype: str | None) -> tuple[str, Callable[[Path, ExitStack], Contents]]:
