@@ -101,7 +101,7 @@ def noting_reads() -> Iterator[list[Path]]:
 
 
 @contextmanager
-def _listing(inputs: dict[str, str]) -> Iterator[None]:
+def _listing(inputs: dict[str, str] | None) -> Iterator[None]:
     token = _inputs.set(inputs)
     try:
         yield
@@ -130,12 +130,24 @@ def takes_paths(
                     if name in bound.arguments:
                         given = bound.arguments[name]
                         bound.arguments[name] = take_paths(given, is_output=name == output, is_folder=name in folders)
+                if callable(progress := bound.arguments.get("progress")):
+                    bound.arguments["progress"] = _apart(progress)
                 return function(*bound.args, **bound.kwargs)
 
         guarded.takes_paths = True  # type: ignore[attr-defined]
         return guarded
 
     return decorate
+
+
+def _apart(callback: Callable[..., None]) -> Callable[..., None]:
+    """What the caller's own code reads meanwhile, such as the checkpoint, is no input of the command."""
+
+    def call(*arguments: Any) -> None:
+        with _listing(None):
+            callback(*arguments)
+
+    return call
 
 
 def take_paths(value: Any, *, is_output: bool = False, is_folder: bool = False) -> Any:

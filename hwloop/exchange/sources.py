@@ -13,7 +13,7 @@ import numpy as np
 from hwloop.arrays import Array, peak_rail
 from hwloop.capture.opening import find_capture, read_header
 from hwloop.capture.reader import Point, open_capture
-from hwloop.capture.schema import FORMAT
+from hwloop.capture.schema import FORMAT, RECORDING
 from hwloop.capture.selection import PointChoice, chosen_points
 from hwloop.errors import HwloopError, InputError
 from hwloop.exchange.channels import choose_channel, interleaved
@@ -71,6 +71,8 @@ def open_source(
             raise InputError(f"{path} is a capture, so --dtype and --channel do not apply. Leave them out.")
         capture = stack.enter_context(open_capture(path))
         earlier = chosen_points(capture, points, where) or capture.recorded
+        if len(earlier) > 1 and earlier[-1].status == RECORDING and not len(earlier[-1].rx_samples):
+            earlier = earlier[:-1]  # The run was cut short as this point began.
         columns = [(point.rx_samples, point.sample_rate_hz) for point in earlier]
         recordings = [Recording(len(samples), samples.batches, rate_hz) for samples, rate_hz in columns]
         yield Source(recordings, Origin.of(capture, earlier), earlier, capture.complete)

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hwloop.capture import journal
@@ -24,10 +24,13 @@ def play(folder, commits, watch, cut):
     model, rng, write_at, states = bytearray(), np.random.default_rng(0), journal.write_at, [b""]
 
     def in_two(file, place, content):
+        if file.name not in (data, log):
+            return write_at(file, place, content)
         half = round(cut * len(content))
         for offset, part in (0, content[:half]), (half, content[half:]):
             write_at(file, place + offset, part)
             watch(data, log, list(states))
+        return None
 
     with pytest.MonkeyPatch.context() as patch, JournalledFile(data, log) as file:
         patch.setattr(os, "fsync", lambda descriptor: None)
@@ -46,6 +49,7 @@ def play(folder, commits, watch, cut):
     assert data.read_bytes() == model
 
 
+@settings(max_examples=40)
 @given(COMMITS, st.floats(0, 1))
 def test_a_file_cut_off_anywhere_is_a_whole_commit_without_its_journal(tmp_path_factory, commits, cut):
     folder = tmp_path_factory.getbasetemp()

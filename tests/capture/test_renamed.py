@@ -1,4 +1,4 @@
-"""A crashed capture is known by its contents: under any name, its frames are read and resumed, or nothing is touched."""
+"""A crashed capture is known by its contents: under any name it is read and resumed, or else left untouched."""
 
 import os
 import shutil
@@ -12,7 +12,6 @@ import pytest
 import hwloop
 from hwloop.capture import journal, writer
 from hwloop.capture.split_files import SplitFile
-from hwloop_drivers.sim.radio import SimRadio
 from tests import crashes
 
 SAMPLES = Path(__file__).parents[1] / "samples" / "v1-crashed.zip"
@@ -172,7 +171,7 @@ def test_every_command_reads_a_renamed_one(request, cli, maker):
     cli("export saved.h5 --out saved.npz")
     with np.load("saved.npz") as arrays:
         assert len(arrays["rx_symbols_0"]) == 4
-    assert cli("evaluate saved.h5 --json")["results"][0]["frames"] == 4
+    assert cli("evaluate saved.h5 --json")["results"][0]["bits"] == 4 * 2 * 16 * 2
     assert "--resume" in cli("capture sim-awgn --out saved.h5", status=2).stderr
 
 
@@ -238,21 +237,19 @@ def test_a_new_run_spares_the_journal_of_a_format_1_file_that_was_renamed(format
 
 @pytest.mark.skipif(os.name != "posix", reason="needs a link to an open file")
 def test_a_run_cannot_be_resumed_under_another_name_while_it_is_going(cli, monkeypatch):
-    exchange, refusals = SimRadio.exchange, []
+    calls = []
 
-    def intruding(self, sent, key):
-        if key[1:3] == (1, 2) and not Path("link.h5").exists():
+    def intrude(saved, total):
+        calls.append(saved)
+        if len(calls) == 3:
             crashes.wait_for(lambda: frames("night.h5") == 6)
             os.link(PARTIAL, "link.h5")
-            with pytest.raises(hwloop.InputError, match="Another hwloop is writing") as raised:
+            with pytest.raises(hwloop.InputError, match="Another hwloop is writing"):
                 record("link.h5", resume=True)
-            refusals.append(raised)
-        return exchange(self, sent, key)
 
     monkeypatch.setattr(writer, "_COMMIT_INTERVAL_S", -1)
-    monkeypatch.setattr(SimRadio, "exchange", intruding)
-    assert record("night.h5").complete
-    assert len(refusals) == 1
+    assert record("night.h5", progress=intrude).complete
+    assert frames("link.h5") == 8
 
 
 def test_commands_that_read_an_old_capture_mention_the_crashed_rerun_beside_it(cli, moments):
