@@ -8,6 +8,7 @@ from hwloop.learn import train_mapper
 from hwloop.studies.ber import ber_curves
 
 THRESHOLDS = "Eb/N0 in dB for coded BER 1e-3 (and CPU time to train)."
+CLASSICAL = "qam", "qam-compensated", "qam-precompensated", "shaped", "shaped-precompensated"
 LOWEST_DB = {2: 1.0, 4: 3.0, 6: 5.2}
 AMPLIFIER = {"channel.amplifier.saturation_dbfs": -9, "channel.amplifier.am_pm_deg": 10}
 ECHOES = {"channel.taps": [[1, 0], [0, 0], [0.25, 0.1], [0, 0], [-0.05, 0.1]]}
@@ -48,9 +49,9 @@ def captured(bench, modulation, receiver, folder, frames=300):
 
 
 def coded(folder):
-    heading(THRESHOLDS, "m, IRR", "qam", "qam-compensated", "conventional", "rl")
+    heading(THRESHOLDS, "m, IRR", *(f"`{name}`" for name in (*CLASSICAL, "conventional", "rl")))
     for bits, irr_db in ((6, 15), (6, 20), (4, 15), (2, 15)):
-        classical = (threshold_db(irr_db, bits, scheme) for scheme in ("qam", "qam-compensated"))
+        classical = (threshold_db(irr_db, bits, scheme) for scheme in CLASSICAL)
         learned = (learned_cell(irr_db, bits, folder, method=method) for method in ("conventional", "rl"))
         row(f"{bits}, {irr_db}", *classical, *learned)
 

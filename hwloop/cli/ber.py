@@ -23,8 +23,9 @@ def ber(
         list[str] | None,
         typer.Option(
             "--scheme",
-            metavar="qam|qam-compensated|MODEL",
-            help="What to send and demap with. Repeatable. Default: both kinds of QAM.",
+            metavar="NAME|POINTS|MODEL",
+            help="qam, qam-compensated, qam-precompensated, shaped, shaped-precompensated, table (the bench's own), "
+            "a file of points, or a mapper. Repeatable. Default: qam and qam-compensated.",
         ),
     ] = None,
     ebn0: Annotated[

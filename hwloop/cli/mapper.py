@@ -95,5 +95,9 @@ def _print_training(found: "MapperTraining") -> None:
         for name, bmi, interval, ber in schemes
     ]
     print_table(rows, ["Scheme", "BMI", "95% interval", "Uncoded BER"])
+    typer.echo(
+        "Classical shaping and pre-compensation may give the same gain. To see what learning adds, run `hwloop ber` "
+        "with this mapper and --scheme shaped-precompensated."
+    )
     if found.method == "twin" and found.bmi_ci[0] < found.baseline_bmi_ci[1]:
         typer.echo("So few frames do not show a gain. To see a small one, `capture` with each and `evaluate`.")

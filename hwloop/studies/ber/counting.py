@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-from scipy.special import betaincinv, gammaincinv
+from scipy.special import gammaincinv
 
 from hwloop.arrays import Array
+from hwloop.capture.intervals import ber_interval, variance_of_total
 from hwloop.phy.constellation import to_labels
 from hwloop.phy.demap import bit_information
 from hwloop.phy.ldpc import NrLdpc
@@ -18,6 +19,8 @@ THRESHOLD_BER = 1e-3
 _TAIL = 0.025
 _USUAL_FAILURE = 0.05
 """About the part of its bits that a codeword loses when the decoder gives up."""
+_LEAST_BURSTS = 8
+"""Fewer cannot show how far a link differs from one burst to the next."""
 
 
 @dataclass(frozen=True)
@@ -60,8 +63,13 @@ class Coding:
 
 
 class Tally:
-    def __init__(self, coding: Coding) -> None:
+    """Unless the link is `steady`, neighbouring codewords may fail together, and each `add` is taken as one burst."""
+
+    def __init__(self, coding: Coding, *, steady: bool = True) -> None:
         self._coding = coding
+        self._steady = steady
+        self._wrong_by_burst: list[Array] = []
+        self._sureness_by_burst: list[Array] = []
         self.blocks = self._failed = self._wrong = self._squares = self._worst = 0
         self._information = 0.0
 
@@ -69,7 +77,9 @@ class Tally:
     def wanted(self) -> int:
         """The most codewords still to send."""
         coding = self._coding
-        return 0 if self._failed >= coding.errors else max(0, -(-coding.max_bits // coding.code.k) - self.blocks)
+        if self._failed >= coding.errors and (self._steady or len(self._wrong_by_burst) >= _LEAST_BURSTS):
+            return 0
+        return max(0, -(-coding.max_bits // coding.code.k) - self.blocks)
 
     def draw(self, count: int, cells: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
         """`count` messages, their codewords, and `cells` labels: the codewords', then random ones."""
@@ -88,6 +98,9 @@ class Tally:
         self._squares += int(wrong @ wrong)
         self._worst = int(wrong.max(initial=self._worst))
         self._information += bit_information(llrs, words)
+        if not self._steady and len(wrong):
+            self._wrong_by_burst.append(wrong)
+            self._sureness_by_burst.append(np.abs(llrs).mean(axis=1))
 
     def point(self, scheme: str, ebn0_db: float, esn0_db: float, sdnr_db: float) -> CodedPoint:
         blocks, bits = self.blocks or math.nan, self.blocks * self._coding.code.k
@@ -107,11 +120,17 @@ class Tally:
             blocks=self.blocks,
         )
 
+    def _variance_over_time(self, most: int) -> float:
+        """Of the count of wrong bits, up to `most` in each codeword, as the link's changes make it."""
+        if self._steady:
+            return 0.0
+        counts = np.minimum(np.concatenate(self._wrong_by_burst), most)
+        bursts = np.repeat(np.arange(len(self._wrong_by_burst)), list(map(len, self._wrong_by_burst)))
+        return variance_of_total(counts, bursts, [np.concatenate(self._sureness_by_burst)])
+
     def _block_interval(self) -> tuple[float, float]:
-        """Clopper and Pearson's."""
-        failed, good = self._failed, self.blocks - self._failed
-        low = float(betaincinv(failed, good + 1, _TAIL)) if failed else 0.0
-        return low, float(betaincinv(failed + 1, good, 1 - _TAIL)) if good else 1.0
+        """Clopper and Pearson's, for fewer codewords if they fail together."""
+        return ber_interval(np.array([self._failed]), self.blocks, self._variance_over_time(1))
 
     def _bit_interval(self) -> tuple[float, float]:
         """Wrong bits come a codeword at a time, so a binomial interval would be many times too narrow.
@@ -119,7 +138,8 @@ class Tally:
         This is the gamma interval for a weighted count (Fay and Feuer, 1997), whose top allows for one more failure.
         """
         k = self._coding.code.k
-        variance, another = self._squares - self._wrong**2 / self.blocks, max(self._worst, _USUAL_FAILURE * k)
+        variance = max(self._squares - self._wrong**2 / self.blocks, self._variance_over_time(k))
+        another = max(self._worst, _USUAL_FAILURE * k, variance / max(self._wrong, 1))
 
         def quantile(mean: float, spread: float, tail: float) -> float:
             return float(gammaincinv(mean**2 / spread, tail)) * spread / mean / (self.blocks * k)

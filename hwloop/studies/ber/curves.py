@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hwloop.arrays import Array
 from hwloop.bench.config import Bench
-from hwloop.bench.loading import BenchLike, load_bench, sending, with_seed
+from hwloop.bench.loading import BenchLike, load_bench, with_seed
 from hwloop.bench.session import is_simulated, open_bench
 from hwloop.channel.link import Link
 from hwloop.channel.symbols import SymbolLink, require_orthogonal
@@ -20,13 +19,13 @@ from hwloop.errors import InputError, RunError
 from hwloop.executor import Executor
 from hwloop.files import require_new
 from hwloop.inputs import takes_paths
-from hwloop.phy.constellation import BITS_BY_NAME, qam
+from hwloop.phy.constellation import qam
 from hwloop.phy.ldpc import NrLdpc
 from hwloop.phy.ldpc.code import DECODERS
 from hwloop.results import Progress, Result
 from hwloop.studies.ber.counting import CodedPoint, Coding, threshold_db
 from hwloop.studies.ber.ideal import IdealTask, measure_until_clean
-from hwloop.studies.ber.schemes import COMPENSATED, QAM, Scheme, load_schemes
+from hwloop.studies.ber.schemes import COMPENSATED, OWN_TABLE, QAM, STRONGEST, Learned, Scheme, load_schemes, modulation
 
 if TYPE_CHECKING:
     from hwloop.report.style import Plot
@@ -87,16 +86,19 @@ def ber_curves(
     executor: Executor | None = None,
     progress: Progress | None = None,
 ) -> BerCurves:
-    """Measure each scheme (`qam`, `qam-compensated` or a mapper's file) under an NR LDPC code of about `length` bits.
+    """Measure each scheme under an NR LDPC code of about `length` bits.
 
+    A scheme is one of `schemes.NAMES`, a file of points, or a mapper's file.
     A point ends after `errors` failed codewords or `max_bits` message bits. A simulated bench has ideal sync, unless
     `through_bench`. Real frames end after `run.frames` too, and are kept. The folder `out` gets a plot and a CSV.
     """
     bench, executor = with_seed(load_bench(bench)), executor or Executor()
     require_orthogonal(bench.waveform)
-    chosen, bits = load_schemes(_names(schemes, bench), bits, bench.waveform)
     bench = _coded(bench)
+    chosen, bits = load_schemes(_names(schemes, bench), bits, bench.waveform)
     coding = _coding(bench, bits, length, interleave, decoder, errors, max_bits)
+    if any(isinstance(scheme, Learned) for scheme in chosen) and all(scheme.name != STRONGEST for scheme in chosen):
+        log.info(f"For the strongest baseline that needs no training, add --scheme {STRONGEST}.")
     levels, framed = _levels(ebn0_db), through_bench or not is_simulated(bench)
     if out is not None:
         for name in ("ber.pdf", "ber.csv"):
@@ -114,7 +116,7 @@ def ber_curves(
     else:
         # Every level that was asked for is measured. Only the default range may end early.
         ranges = [[level] for level in levels] or [_default_levels(bench, bits)]
-        link, seed = _link_model(load_bench(bench, _modulation(qam(bits)))), bench.run.seed
+        link, seed = _link_model(load_bench(bench, modulation(qam(bits)))), bench.run.seed
         tasks = [[IdealTask(link, scheme, coding, db, seed) for db in each] for scheme in chosen for each in ranges]
         results, capture = list(chain(*executor.map(measure_until_clean, tasks, progress))), None
 
@@ -129,10 +131,10 @@ def ber_curves(
 
 
 def _names(schemes: Iterable[str | Path] | str | Path | None, bench: Bench) -> list[str]:
-    """By default, both baselines."""
+    """By default, the bench's own table if it has one, and QAM."""
     names = [str(name) for name in ([schemes] if isinstance(schemes, str | Path) else schemes or [])]
     if not names and bench.waveform.points is not None:
-        raise InputError("This bench sends a constellation of its own. Say what to measure with --scheme.")
+        return [OWN_TABLE, COMPENSATED]
     return names or [QAM, COMPENSATED]
 
 
@@ -193,17 +195,16 @@ def _framed_steps(bench: Bench, schemes: list[Scheme], levels: list[float]) -> l
     """Each scheme with the bench that sends it: at each Eb/N0, or at the link's own."""
     if levels and not is_simulated(bench):
         raise InputError("A real bench has the SNR that it has: leave out --ebn0, and change a gain with --set.")
+    waveform = bench.waveform
+    for scheme in schemes:
+        if scheme.precompensates and waveform.carriers > 1 and not waveform.is_real:
+            raise InputError(
+                f"--scheme {scheme.name} in OFDM mixes each subcarrier with its mirror, and real frames send only a "
+                f"table of points. Use {COMPENSATED} or shaped, a single carrier, or a simulated bench with ideal sync."
+            )
     noises = [{"channel.ebn0_db": level} for level in levels] or [{}]
     return [
-        (scheme, load_bench(bench, _modulation(scheme.table) | noise | {"notes.scheme": scheme.name}))
+        (scheme, load_bench(bench, modulation(scheme.table) | noise | {"notes.scheme": scheme.name}))
         for scheme in schemes
         for noise in noises
     ]
-
-
-def _modulation(points: Array) -> dict[str, Any]:
-    """The overrides that make a bench send `points`."""
-    for name, bits in BITS_BY_NAME.items():
-        if np.array_equal(points, qam(bits)):
-            return {"waveform.modulation": name}
-    return sending(points)

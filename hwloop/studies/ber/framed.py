@@ -1,5 +1,6 @@
 """Points of a BER curve with real frames through a bench, kept as a capture."""
 
+import logging
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -10,9 +11,10 @@ import numpy as np
 
 from hwloop.arrays import Array, decibels, one_blas_thread, power
 from hwloop.bench.config import Bench
+from hwloop.bench.loading import load_bench
 from hwloop.bench.session import Rig, is_simulated, open_bench
 from hwloop.bench.signals import interruptible
-from hwloop.capture.burst import frames_per_burst
+from hwloop.capture.burst import frames_per_burst, send_frames
 from hwloop.capture.lifecycle import claim, require_free, write_capture
 from hwloop.capture.recorder import PointRecorder
 from hwloop.capture.rows import burst_samples
@@ -26,9 +28,14 @@ from hwloop.phy.sync import Frames
 from hwloop.phy.widely_linear import fresh_pilots
 from hwloop.results import Progress
 from hwloop.studies.ber.counting import CodedPoint, Coding, Tally
-from hwloop.studies.ber.schemes import Arrival, Scheme
+from hwloop.studies.ber.precompensation import SOUNDING_VALUES, image_weight, precompensated
+from hwloop.studies.ber.schemes import Arrival, Scheme, modulation
+
+log = logging.getLogger("hwloop")
 
 _BYTES_PER_SAMPLE = 13
+_SOUNDING_POINT = 2**31
+"""A sweep point that no capture has, so these payloads are never scored."""
 
 
 def measure_framed(
@@ -47,6 +54,8 @@ def measure_framed(
             writer = files.enter_context(writing)
             for index, (scheme, bench) in enumerate(steps):
                 rig.apply(bench)
+                if scheme.precompensates and not bench.waveform.is_real:
+                    rig.apply(load_bench(bench, modulation(_precompensated_table(rig, first.run.seed))))
                 stream = Stream(first.run.seed, index)
                 recorder = PointRecorder(rig, writer, point_name(index), stream, given_payload=True)
                 points.append(_measure(rig, recorder, stream, scheme, coding))
@@ -67,8 +76,23 @@ def _require_room(rig: Rig, coding: Coding) -> None:
         )
 
 
+def _precompensated_table(rig: Rig, seed: int) -> Array:
+    """From one burst of known frames, which is not kept. If none of them arrives, the points stay as they are."""
+    waveform = rig.bench.waveform
+    stream = Stream(seed, _SOUNDING_POINT)
+    count = min(-(-SOUNDING_VALUES // waveform.symbols), frames_per_burst(rig.bench, rig.radio.max_samples))
+    *_, burst = send_frames(rig, stream, np.arange(count))
+    frames = burst.frames[burst.frames.ok]
+    if not len(frames.number):
+        log.warning("No frame arrived to measure the transmitter's image on, so this point is not pre-compensated.")
+        return waveform.constellation
+    sent = waveform.constellation.take(frame_layout(waveform).labels(stream, frames.number))
+    (table,) = precompensated(image_weight(waveform, frames.symbols, sent), waveform.constellation[:, None])
+    return table.ravel()
+
+
 def _measure(rig: Rig, recorder: PointRecorder, stream: Stream, scheme: Scheme, coding: Coding) -> CodedPoint:
-    bench, tally, position = rig.bench, Tally(coding), recorder.position
+    bench, tally, position = rig.bench, Tally(coding, steady=False), recorder.position
     waveform, rng = bench.waveform, np.random.default_rng([stream.seed, stream.point])
     cells, most = waveform.symbols * waveform.carriers, frames_per_burst(bench, rig.radio.max_samples)
     signal = noise = 0.0
@@ -103,4 +127,4 @@ def _llrs(scheme: Scheme, bench: Bench, stream: Stream, frames: Frames) -> Array
     pilots = fresh_pilots(frame_layout(bench.waveform), stream, frames.number, frames.pilots)
     arrival = Arrival(bench.waveform, frames.symbols, *pilots, frames.channel, frames.noise_variance[:, None])
     with one_blas_thread():
-        return scheme.llrs(arrival, scheme.table)
+        return scheme.llrs(arrival, bench.waveform.constellation)

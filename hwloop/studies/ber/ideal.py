@@ -8,7 +8,9 @@ from hwloop.arrays import one_blas_thread
 from hwloop.channel.link import Link
 from hwloop.channel.symbols import SymbolLink
 from hwloop.phy.constellation import qam
+from hwloop.phy.waveform import Waveform
 from hwloop.studies.ber.counting import CodedPoint, Coding, Tally
+from hwloop.studies.ber.precompensation import SOUNDING_VALUES, image_weight, precompensated
 from hwloop.studies.ber.schemes import Arrival, Scheme
 
 _BLOCK_BITS = 2**19
@@ -44,12 +46,22 @@ def _measure(task: IdealTask) -> CodedPoint:
     # Counting at the mapper is the I/Q paper's way, where the receiver does not even scale out the mixers' gain.
     known = link.balanced if task.link.channel.ebn0_at == "mapper" else link
     gains, variances = known.gains[None], (known.noise_variance(esn0_db) + known.distortion)[None]
+    weight = _image_weight(link, waveform, esn0_db, task.seed) if task.scheme.precompensates else 0
     with one_blas_thread():
         while count := min(tally.wanted, max(1, _BLOCK_BITS // coding.code.n)):
             rows = -(-count * coding.symbols // carriers)
             messages, words, labels = tally.draw(count, rows * carriers, rng)
             pilots = rng.choice(qam(2), (1, max(_PILOTS // carriers, _LEAST_PILOT_ROWS), carriers))
-            outputs = link.with_pilots(points.take(labels).reshape(1, rows, carriers), pilots, rng, esn0_db)
+            sent = [points.take(labels).reshape(1, rows, carriers), pilots]
+            sent_payload, sent_pilots = precompensated(weight, *sent) if weight else sent
+            outputs = link.with_pilots(sent_payload, sent_pilots, rng, esn0_db)
             llrs = task.scheme.llrs(Arrival(waveform, *outputs, pilots, gains, variances), points)
             tally.add(messages, words, llrs.reshape(-1)[: words.size].reshape(words.shape))
     return tally.point(task.scheme.name, task.ebn0_db, esn0_db, link.sdnr_db(esn0_db))
+
+
+def _image_weight(link: SymbolLink, waveform: Waveform, esn0_db: float, seed: int) -> complex:
+    """Measured through the link, as it would be on hardware."""
+    rng = np.random.default_rng(seed)
+    known = rng.choice(qam(2), (1, max(SOUNDING_VALUES // waveform.carriers, _LEAST_PILOT_ROWS), waveform.carriers))
+    return image_weight(waveform, link(known, rng, esn0_db), known)

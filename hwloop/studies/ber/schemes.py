@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
 
 from hwloop.arrays import Array, power
+from hwloop.bench.loading import sending
 from hwloop.channel.symbols import SymbolLink
 from hwloop.errors import InputError
-from hwloop.phy.constellation import qam
+from hwloop.phy.constellation import BITS_BY_NAME, bits_per_symbol, qam
 from hwloop.phy.demap import exact_llrs
 from hwloop.phy.waveform import Waveform
 from hwloop.phy.widely_linear import fit_frames
@@ -15,7 +18,12 @@ from hwloop.phy.widely_linear import fit_frames
 if TYPE_CHECKING:
     from hwloop.learn.mapper.model import Mapper
 
-QAM, COMPENSATED = "qam", "qam-compensated"
+QAM = "qam"
+COMPENSATED = "qam-compensated"
+STRONGEST = "shaped-precompensated"
+OWN_TABLE = "table"
+"""The bench's `waveform.points`."""
+NAMES = QAM, COMPENSATED, "qam-precompensated", "shaped", STRONGEST, OWN_TABLE
 
 
 @dataclass(frozen=True)
@@ -39,6 +47,10 @@ class Scheme(Protocol):
     def table(self) -> Array:
         """The points for real frames."""
 
+    @property
+    def precompensates(self) -> bool:
+        """Whether the transmitter's image is measured, and cancelled in what is sent."""
+
     def points(self, link: SymbolLink, waveform: Waveform, esn0_db: float) -> Array:
         """The points for a simulated link whose SNR is known."""
 
@@ -47,9 +59,12 @@ class Scheme(Protocol):
 
 
 @dataclass(frozen=True)
-class Qam:
+class Classical:
+    """Fixed points. All but plain `qam` are received by widely linear least squares and exact LLRs."""
+
     name: str
     table: Array
+    precompensates: bool = False
 
     def points(self, link: SymbolLink, waveform: Waveform, esn0_db: float) -> Array:
         return self.table
@@ -66,6 +81,7 @@ class Qam:
 class Learned:
     name: str
     mapper: "Mapper"
+    precompensates: bool = False
 
     @property
     def table(self) -> Array:
@@ -79,23 +95,52 @@ class Learned:
 
 
 def load_schemes(names: list[str], bits: int | None, waveform: Waveform) -> tuple[list[Scheme], int]:
-    """The schemes, and their bits per symbol: `bits`, else the models', else the waveform's."""
+    """The schemes, and their bits per symbol: `bits`, else the tables' and models', else the waveform's."""
     if bits is not None and not 1 <= bits <= 8:
         raise InputError(f"--bits {bits}: must be from 1 to 8.")
-    names = list(dict.fromkeys(name.lower() if name.lower() in (QAM, COMPENSATED) else name for name in names))
-    models = {name: _load_model(name, waveform) for name in names if name not in (QAM, COMPENSATED)}
-    bits = bits or next((mapper.bits for mapper in models.values()), waveform.bits_per_symbol)
-    for name, mapper in models.items():
-        if mapper.bits != bits:
-            raise InputError(f"{name} maps {mapper.bits} bits to a symbol, and this run {bits}. Run it on its own.")
-    return [Learned(name, models[name]) if name in models else Qam(name, qam(bits)) for name in names], bits
+    names = list(dict.fromkeys(name.lower() if name.lower() in NAMES else name for name in names))
+    own = {name: _own_scheme(name, waveform) for name in names if name not in NAMES or name == OWN_TABLE}
+    sizes = {name: bits_per_symbol(scheme.table) for name, scheme in own.items()}
+    bits = bits or next(iter(sizes.values()), waveform.bits_per_symbol)
+    for name, size in sizes.items():
+        if size != bits:
+            raise InputError(f"{name} maps {size} bits to a symbol, and this run {bits}. Run it on its own.")
+    return [own.get(name) or _baseline(name, bits, waveform.code_rate) for name in names], bits
 
 
-def _load_model(name: str, waveform: Waveform) -> "Mapper":
+def _baseline(name: str, bits: int, code_rate: float) -> Scheme:
+    table = qam(bits)
+    if name.startswith("shaped"):
+        from hwloop.studies.ber.shaping import shaped_points  # SciPy's optimisers are slow to import.
+
+        table = shaped_points(bits, code_rate)
+    return Classical(name, table, precompensates=name.endswith("-precompensated"))
+
+
+def _own_scheme(name: str, waveform: Waveform) -> Scheme:
+    if name == OWN_TABLE:
+        if waveform.points is None:
+            raise InputError(f"--scheme {OWN_TABLE} sends the bench's waveform.points, and this bench has none.")
+        return Classical(name, waveform.constellation)
+    from hwloop.exchange import points as point_files  # It loads HDF5, which named schemes do without.
+
     if not Path(name).is_file():
-        raise InputError(f"--scheme {name}: must be {QAM}, {COMPENSATED}, or a file that `hwloop train mapper` wrote.")
+        raise InputError(
+            f"--scheme {name}: must be {', '.join(NAMES)}, a file of points ({', '.join(point_files.SUFFIXES)}) or "
+            "one that `hwloop train mapper` wrote, and there is no such file."
+        )
+    if Path(name).suffix.lower() in point_files.SUFFIXES:
+        return Classical(name, point_files.read_points(Path(name)))
     from hwloop.learn.mapper import load_mapper
 
     mapper = load_mapper(name)
     mapper.require_suits(waveform)
-    return mapper
+    return Learned(name, mapper)
+
+
+def modulation(points: Array) -> dict[str, Any]:
+    """The overrides that make a bench send `points`."""
+    for name, bits in BITS_BY_NAME.items():
+        if np.array_equal(points, qam(bits)):
+            return {"waveform.modulation": name}
+    return sending(points)

@@ -1,7 +1,7 @@
 """'Training Terahertz Wireless Systems to Battle I/Q Imbalance', figures 3 and 4.
 
 The paper leaves much of its link unstated. Each case is run under the reading that fits its baseline, and again at
-equal radiated power beside a baseline that compensates.
+equal radiated power beside classical baselines that compensate and shape.
 """
 
 import logging
@@ -34,6 +34,7 @@ class Case(NamedTuple):
 
 
 BASELINE, COMPENSATED = "QAM, unaware", "QAM, compensated"
+SHAPED = "Shaped, pre-compensated"
 CONVENTIONAL, RL, BEST = "Paper's networks, conventional", "Paper's networks, RL", "hwloop's mapper"
 AS_PAPER, FAIR = "The paper's reading", "Equal radiated power"
 
@@ -46,8 +47,8 @@ QUOTED: dict[Case, dict[str, dict[float, float]]] = {
 """Every BER in the paper's text, by Eb/N0."""
 
 _FIGURES = {"3": (Case(6, 20), Case(6, 15)), "4": (Case(2, 15), Case(4, 15), Case(6, 15))}
-_SCHEMES = {AS_PAPER: (RL, CONVENTIONAL, BEST, BASELINE), FAIR: (BEST, BASELINE, COMPENSATED)}
-_CLASSICAL = {BASELINE: "qam", COMPENSATED: "qam-compensated"}
+_SCHEMES = {AS_PAPER: (RL, CONVENTIONAL, BEST, BASELINE), FAIR: (BEST, BASELINE, COMPENSATED, SHAPED)}
+_CLASSICAL = {BASELINE: "qam", COMPENSATED: "qam-compensated", SHAPED: "shaped-precompensated"}
 _TRAINING = {CONVENTIONAL: ("conventional", "paper"), RL: ("rl", "paper"), BEST: ("conventional", "default")}
 _QUICK_STEPS = {CONVENTIONAL: {2: 250, 4: 700, 6: 1400}, RL: {2: 150, 4: 450, 6: 900}, BEST: {2: 50, 4: 100, 6: 150}}
 _EBN0_DB = {2: (-2.0, 1.0, 4.0), 4: (0.0, 3.0, 8.0), 6: (2.0, 5.0, 11.0)}
@@ -99,7 +100,7 @@ def repeat(run: Run, given: BenchLike | None, executor: Executor, progress: Prog
     figures = {
         f"fig{number}": coded_panels_figure(
             {reading: [panel(reading, case) for case in cases] for reading in _SCHEMES},
-            (BASELINE, COMPENSATED, BEST, CONVENTIONAL, RL),
+            (BASELINE, COMPENSATED, BEST, CONVENTIONAL, RL, SHAPED),
         )
         for number, cases in _FIGURES.items()
     }
@@ -235,3 +236,7 @@ def _at_equal_power(curves: Curves) -> Iterator[Finding]:
         yield Finding(
             _figure(case), f"{case}: QAM's threshold, equal power", "not given", ours, _in_db(best), "", value
         )
+        shaped = _threshold(curves, FAIR, case, SHAPED)
+        quantity = f"{case}: threshold with classical shaping and pre-compensation"
+        value = shaped if math.isfinite(shaped) else None
+        yield Finding(_figure(case), quantity, "not given", _in_db(shaped), _in_db(best), "", value)
