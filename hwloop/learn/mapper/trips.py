@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import ndtri
 
 from hwloop.arrays import Array, power
 from hwloop.bench.config import Bench
@@ -11,6 +11,7 @@ from hwloop.bench.loading import load_bench, sending
 from hwloop.bench.session import Rig
 from hwloop.capture.burst import Burst, frames_per_burst, send_frames
 from hwloop.capture.diagnose import diagnose
+from hwloop.capture.intervals import variance_of_total
 from hwloop.errors import RunError
 from hwloop.learn.mapper.demapper import Demapper, mean_sdnr_db
 from hwloop.phy.constellation import to_bits
@@ -85,18 +86,21 @@ class Trip:
             llrs = demapper.demap(self.waveform, self.points, self.outputs, self.pilot_outputs, self.pilots)
         llrs, sent = llrs.reshape(-1, bits), to_bits(self.labels.ravel(), bits)
         # Clipping and phase noise strike neighbours together, and a poor fit to its pilots strikes a whole frame.
-        margin = max(_bmi_margin(llrs, sent, runs) for runs in (min(_ERROR_RUNS, len(sent)), len(self.labels)))
-        bmi, ber = bit_information(llrs, sent) / len(sent), float(np.mean((llrs > 0) != sent))
-        return Check(bmi, margin, ber, mean_sdnr_db(equaliser))
+        by_run = _lost_bits(llrs, sent, min(_ERROR_RUNS, len(sent)))
+        by_frame = _lost_bits(llrs, sent, len(self.labels))
+        variance = max(variance_of_total(by_run), variance_of_total(by_frame))
+        return Check(
+            bmi=bits - float(by_frame.sum()) / len(sent),
+            margin=float(ndtri(0.975) * variance**0.5 / len(sent)),
+            ber=float(np.mean((llrs > 0) != sent)),
+            sdnr_db=mean_sdnr_db(equaliser),
+        )
 
 
-def _bmi_margin(llrs: Array, sent: Array, runs: int) -> float:
-    """Student's, from the BMI's spread over that many runs of symbols."""
-    if runs < 2:
-        return 0.0
+def _lost_bits(llrs: Array, sent: Array, runs: int) -> Array:
+    """The information that is missing from each of that many runs of symbols."""
     pieces = zip(np.array_split(llrs, runs), np.array_split(sent, runs), strict=True)
-    spread = np.std([bit_information(soft, true) / len(true) for soft, true in pieces], ddof=1)
-    return float(stdtrit(runs - 1, 0.975) * spread / runs**0.5)
+    return np.array([true.size - bit_information(soft, true) for soft, true in pieces])
 
 
 class Courier:
