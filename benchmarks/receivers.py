@@ -13,7 +13,7 @@ from benchmarks.timing import heading, row, run_studies, timed
 from hwloop.learn import train_receiver
 from tests import links
 
-CELLS = "BER (errors) and EVM."
+CELLS = "BER (errors), and EVM unless the receiver decides."
 LATER = {"channel.delay_samples": 7.7, "channel.gain_db": -17.0, "channel.phase_deg": 77.0}
 AMPLIFIER = {"channel.amplifier.saturation_dbfs": -18.0, "channel.tx_irr_db": 18.0, "channel.rx_irr_db": 18.0}
 SIMULATED = {
@@ -52,7 +52,7 @@ def trained(path, model, loss="evm"):
 
 def cell(score):
     ber = f"{score.ber:.2e}" if score.bit_errors else f"< {score.ber_ci[1]:.1e}"
-    return f"{ber} ({score.bit_errors}) {score.evm_db:.1f} dB"
+    return f"{ber} ({score.bit_errors})" + ("" if score.decides else f" {score.evm_db:.1f} dB")
 
 
 def classical(folder):

@@ -29,15 +29,23 @@ _FORM = "Write one point to a line, as I,Q in the order of the labels, or as lab
 
 def read_points(path: Path) -> Array:
     """Complex64 `(2^m,)` at unit power, indexed by label."""
-    points = _read_text(path) if path.suffix.lower() in _TEXT_SUFFIXES else _read_array(path)
+    return checked_points(_read_text(path) if path.suffix.lower() in _TEXT_SUFFIXES else _read_array(path), str(path))
+
+
+def checked_points(points: Array, name: str) -> Array:
+    """The same for a vector, or for rows of I and Q. Errors call it `name`."""
+    if points.dtype.kind in "iuf" and points.shape[1:] == (2,):
+        points = points @ np.array([1, 1j])
+    if points.dtype.kind not in "iufc" or points.ndim != 1:
+        raise InputError(f"{name} must be a vector of complex numbers, or rows of I and Q.")
     if len(points) not in _SIZES:
-        raise InputError(f"{path} holds {len(points)} points: it must hold 2, 4, 8, ... or 256.")
+        raise InputError(f"{name} holds {len(points)} points: it must hold 2, 4, 8, ... or 256.")
     if not np.isfinite(points).all():
-        raise InputError(f"In {path}, point {np.argmin(np.isfinite(points))} is not a finite number.")
+        raise InputError(f"In {name}, point {np.argmin(np.isfinite(points))} is not a finite number.")
     scaled = unit_power(points / np.abs(points).max()) if points.any() else points
     first, second = np.nonzero(np.triu(scaled[:, None] == scaled, 1))
     if len(first):
-        raise InputError(f"In {path}, labels {first[0]} and {second[0]} have the same point. Each needs its own.")
+        raise InputError(f"In {name}, labels {first[0]} and {second[0]} have the same point. Each needs its own.")
     return scaled
 
 

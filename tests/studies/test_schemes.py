@@ -53,8 +53,10 @@ def test_a_table_of_qam_scores_as_qam_does(cli):
     own, named = cli(f"{line} --json")["results"]
     assert own["bit_errors"] == pytest.approx(named["bit_errors"], rel=0.01)
     assert own["bmi"] == pytest.approx(named["bmi"], abs=1e-4)
+    options = {"ebn0_db": 3, "max_bits": 50_000}
+    assert ber_curves(thz(20), [qam(4)], **options).results[0].bmi == pytest.approx(named["bmi"], abs=1e-4)
     assert "4 bits" in cli(f"{line} --bits 6", 2).stderr
-    results = ber_curves(load_bench(thz(20), sending(qam(4)[::-1])), ebn0_db=3, max_bits=50_000).results
+    results = ber_curves(load_bench(thz(20), sending(qam(4)[::-1])), **options).results
     assert [result.scheme for result in results] == ["table", "qam-compensated"]
     assert results[0].bmi == pytest.approx(named["bmi"], abs=0.03)
 

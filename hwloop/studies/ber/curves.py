@@ -25,7 +25,17 @@ from hwloop.phy.ldpc.code import DECODERS
 from hwloop.results import Progress, Result
 from hwloop.studies.ber.counting import CodedPoint, Coding, threshold_db
 from hwloop.studies.ber.ideal import IdealTask, measure_until_clean
-from hwloop.studies.ber.schemes import COMPENSATED, OWN_TABLE, QAM, STRONGEST, Learned, Scheme, load_schemes, modulation
+from hwloop.studies.ber.schemes import (
+    COMPENSATED,
+    OWN_TABLE,
+    QAM,
+    STRONGEST,
+    Choice,
+    Learned,
+    Scheme,
+    load_schemes,
+    modulation,
+)
 
 if TYPE_CHECKING:
     from hwloop.report.style import Plot
@@ -71,7 +81,7 @@ class BerCurves(Result):
 @takes_paths(folders=["out"])
 def ber_curves(
     bench: BenchLike,
-    schemes: Iterable[str | Path] | str | Path | None = None,
+    schemes: Iterable[Choice] | Choice | None = None,
     ebn0_db: Iterable[float] | float | None = None,
     *,
     bits: int | None = None,
@@ -88,7 +98,7 @@ def ber_curves(
 ) -> BerCurves:
     """Measure each scheme under an NR LDPC code of about `length` bits.
 
-    A scheme is one of `schemes.NAMES`, a file of points, or a mapper's file.
+    A scheme is one of `schemes.NAMES`, a mapper's file, or points, as an array or in a file.
     A point ends after `errors` failed codewords or `max_bits` message bits. A simulated bench has ideal sync, unless
     `through_bench`. Real frames end after `run.frames` too, and are kept. The folder `out` gets a plot and a CSV.
     """
@@ -130,9 +140,9 @@ def ber_curves(
     return curves
 
 
-def _names(schemes: Iterable[str | Path] | str | Path | None, bench: Bench) -> list[str]:
+def _names(schemes: Iterable[Choice] | Choice | None, bench: Bench) -> list[Choice]:
     """By default, the bench's own table if it has one, and QAM."""
-    names = [str(name) for name in ([schemes] if isinstance(schemes, str | Path) else schemes or [])]
+    names: list[Choice] = [schemes] if isinstance(schemes, str | Path | np.ndarray) else list(schemes or [])
     if not names and bench.waveform.points is not None:
         return [OWN_TABLE, COMPENSATED]
     return names or [QAM, COMPENSATED]

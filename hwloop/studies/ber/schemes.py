@@ -23,7 +23,11 @@ COMPENSATED = "qam-compensated"
 STRONGEST = "shaped-precompensated"
 OWN_TABLE = "table"
 """The bench's `waveform.points`."""
-NAMES = QAM, COMPENSATED, "qam-precompensated", "shaped", STRONGEST, OWN_TABLE
+_BASELINES = QAM, COMPENSATED, "qam-precompensated", "shaped", STRONGEST
+NAMES = *_BASELINES, OWN_TABLE
+
+Choice = str | Path | Array
+"""One of `NAMES`, a mapper's file, a file of points, or the points themselves."""
 
 
 @dataclass(frozen=True)
@@ -94,18 +98,24 @@ class Learned:
         return self.mapper.llrs(arrival.waveform, points, arrival.outputs, arrival.pilot_outputs, arrival.pilots)
 
 
-def load_schemes(names: list[str], bits: int | None, waveform: Waveform) -> tuple[list[Scheme], int]:
+def load_schemes(choices: list[Choice], bits: int | None, waveform: Waveform) -> tuple[list[Scheme], int]:
     """The schemes, and their bits per symbol: `bits`, else the tables' and models', else the waveform's."""
     if bits is not None and not 1 <= bits <= 8:
         raise InputError(f"--bits {bits}: must be from 1 to 8.")
-    names = list(dict.fromkeys(name.lower() if name.lower() in NAMES else name for name in names))
-    own = {name: _own_scheme(name, waveform) for name in names if name not in NAMES or name == OWN_TABLE}
+    named = {_name(choice, place): choice for place, choice in enumerate(choices)}
+    own = {name: _own_scheme(name, named[name], waveform) for name in named if name not in _BASELINES}
     sizes = {name: bits_per_symbol(scheme.table) for name, scheme in own.items()}
     bits = bits or next(iter(sizes.values()), waveform.bits_per_symbol)
     for name, size in sizes.items():
         if size != bits:
             raise InputError(f"{name} maps {size} bits to a symbol, and this run {bits}. Run it on its own.")
-    return [own.get(name) or _baseline(name, bits, waveform.code_rate) for name in names], bits
+    return [own.get(name) or _baseline(name, bits, waveform.code_rate) for name in named], bits
+
+
+def _name(choice: Choice, place: int) -> str:
+    if isinstance(choice, np.ndarray):
+        return f"schemes[{place}]"
+    return str(choice).lower() if str(choice).lower() in NAMES else str(choice)
 
 
 def _baseline(name: str, bits: int, code_rate: float) -> Scheme:
@@ -117,13 +127,15 @@ def _baseline(name: str, bits: int, code_rate: float) -> Scheme:
     return Classical(name, table, precompensates=name.endswith("-precompensated"))
 
 
-def _own_scheme(name: str, waveform: Waveform) -> Scheme:
+def _own_scheme(name: str, choice: Choice, waveform: Waveform) -> Scheme:
+    from hwloop.exchange import points as point_files  # It loads HDF5, which the baselines do without.
+
+    if isinstance(choice, np.ndarray):
+        return Classical(name, point_files.checked_points(choice, name))
     if name == OWN_TABLE:
         if waveform.points is None:
             raise InputError(f"--scheme {OWN_TABLE} sends the bench's waveform.points, and this bench has none.")
         return Classical(name, waveform.constellation)
-    from hwloop.exchange import points as point_files  # It loads HDF5, which named schemes do without.
-
     if not Path(name).is_file():
         raise InputError(
             f"--scheme {name}: must be {', '.join(NAMES)}, a file of points ({', '.join(point_files.SUFFIXES)}) or "
