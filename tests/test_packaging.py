@@ -27,8 +27,8 @@ def test_the_declared_dependencies_are_those_that_the_source_imports():
     outside = set(imported_packages()) - sys.stdlib_module_names - {"hwloop", "hwloop_drivers"}
     homes = packages_distributions() | {"pydantic_core": ["pydantic"], "distributed": ["dask"]}
     imported = {canonicalize_name(homes.get(name, [name])[0]) for name in outside}
-    # PyVISA loads its back end by name.
-    assert imported | {"pyvisa-py"} == {requirement.name for requirement in REQUIRED}
+    # PyVISA loads its back end by name, and that loads pySerial.
+    assert imported | {"pyvisa-py", "pyserial"} == {requirement.name for requirement in REQUIRED}
 
 
 def test_each_dependency_is_pinned_for_the_checks_within_its_range():

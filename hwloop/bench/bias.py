@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 from hwloop.bench.devices import BiasConfig, BiasReading, BiasSource, Context, ReadBack
-from hwloop.bench.signals import console_closed
+from hwloop.bench.gate import Gate
 from hwloop.errors import RunError
 
 _STEP_S = 0.02
@@ -14,10 +14,10 @@ _FEWEST_STEPS = 5
 _LONGEST_SHUTDOWN_S = 5.0
 _SLOW_SHUTDOWN_S = 10.0
 """A source that is slow to answer takes fewer, larger steps down, so as to be off by then."""
-_HURRIED_SHUTDOWN_S = 2.0
-"""The same once Windows has begun to end the process."""
 _SETTLING_S, _SETTLING_TRIES = 0.2, 5
 _NEAR_COMPLIANCE = 0.99
+_HELD_BACK = 0.9
+"""A source that gives less than this share of its setting is at its voltage limit."""
 
 
 class _Departure(RunError):
@@ -25,34 +25,57 @@ class _Departure(RunError):
 
 
 class BiasControl:
-    def __init__(self, source: BiasSource, config: BiasConfig, context: Context) -> None:
-        self._source, self._config, self._context = source, config, context
+    """The only caller of a source's `set_current` and `set_output`."""
+
+    def __init__(self, source: BiasSource, context: Context, gate: Gate) -> None:
+        self._source = source
+        self._context = context
+        self._gate = gate
         self._switched_on = False
 
-    def apply(self, config: BiasConfig) -> ReadBack:
-        """Set the compliance, ramp from wherever the source is, and see that the current flows."""
-        previous, self._config = self._config, config
-        if self._switched_on and config.compliance_v < previous.compliance_v:
-            # A lower voltage would cut the old current at a stroke.
-            present_a = self._keep_on()
-            self._ramp(present_a, min(present_a, config.current_a), config.ramp_a_per_s)
-        read_back = self._source.configure(config)
-        self._ramp(self._keep_on(), config.current_a, config.ramp_a_per_s)
-        return read_back | {"current_a": self._confirm()}
+    @property
+    def _config(self) -> BiasConfig:
+        assert self._gate.bench.bias is not None
+        return self._gate.bench.bias
 
-    def _keep_on(self) -> float:
-        """The set current. The output is switched on, at 0 A, only the first time."""
-        present_a = self._source.output_current()
-        if present_a is None:
-            if self._switched_on:
-                raise RunError(
-                    f"The output of the bias source ({self._source.identity}) has gone off, and is left off. Check "
-                    "its front panel, its interlock and its protection."
-                )
-            self._set(0.0)
+    def output_current(self) -> float | None:
+        """The set current as the source reports it, or None if it is off."""
+        return self._source.output_current()
+
+    def apply(self) -> ReadBack:
+        """Bring the source to the setting in force, from wherever it is, and see that the current flows."""
+        config = self._config
+        # A fall comes before the new voltage limit, which might cut the old current at a stroke or release more of it.
+        if (present_a := self._present()) is not None:
+            self._ramp(present_a, min(present_a, config.current_a), config.ramp_a_per_s)
+            if not self._switched_on:
+                self._take_over(min(present_a, config.current_a))
+        read_back = self._source.configure(config)
+        if (present_a := self._present()) is None:
+            present_a = config.least_current_a
+            self._set(present_a)
             self._source.set_output(True)
         self._switched_on = True
-        return present_a or 0.0
+        self._ramp(present_a, config.current_a, config.ramp_a_per_s)
+        return read_back | {"current_a": self._confirm()}
+
+    def _present(self) -> float | None:
+        """Where a ramp starts from, or None if the output is off. It is switched on only the first time."""
+        if (reported_a := self._source.output_current()) is not None:
+            return self._gate.starting_current(reported_a)
+        if self._switched_on:
+            raise RunError(
+                f"The output of the bias source ({self._source.identity}) has gone off, and is left off. Check "
+                "its front panel, its interlock and its protection."
+            )
+        return None
+
+    def _take_over(self, present_a: float) -> None:
+        """Set a source that was found on to the current that really flows."""
+        self._set(present_a)
+        flowing_a = self._source.flowing_current() if hasattr(self._source, "flowing_current") else math.nan
+        if flowing_a < _HELD_BACK * present_a:
+            self._set(self._gate.starting_current(flowing_a))
 
     def _confirm(self) -> float:
         """The set current as the source reports it, once that current is seen to flow."""
@@ -65,14 +88,19 @@ class BiasControl:
             )
         for _ in range(_SETTLING_TRIES - 1):
             with suppress(_Departure):
-                self.measure()
+                self._reading()
                 return set_a
             self._context.clock.sleep(_SETTLING_S)
-        self.measure()
+        self._reading()
         return set_a
 
     def measure(self) -> BiasReading:
-        """Raises `RunError` unless the LED has the current that the bench says."""
+        """Raises `RunError` unless the LED has the current that the bench says. One bad reading ends no run."""
+        with suppress(_Departure):
+            return self._reading()
+        return self._reading()
+
+    def _reading(self) -> BiasReading:
         config, reading = self._config, self._source.measure()
         pairs = (reading.current_a, "A"), (reading.voltage_v, "V")
         measured = " at ".join(f"{value:.4g} {unit}" for value, unit in pairs if not math.isnan(value))
@@ -90,41 +118,44 @@ class BiasControl:
         return reading
 
     def switch_off(self) -> None:
-        """Ramp to nothing and switch off. Each step is tried whatever became of the one before."""
-        if self._config.by_hand:
+        """Ramp to nothing and switch off. The output is switched off whatever became of the ramp."""
+        config = self._config
+        if config.by_hand:
             return
         try:
-            present_a = self._source.output_current()
+            reported_a = self._source.output_current()
         except Exception:
-            present_a = self._context.bias_a
+            reported_a = self._gate.commanded_a
         with suppress(Exception):
-            if present_a is not None:
-                rate_a_per_s = max(self._config.ramp_a_per_s, abs(present_a) / _LONGEST_SHUTDOWN_S)
-                self._ramp(present_a, 0.0, rate_a_per_s, shutting_down=True)
+            if reported_a is not None:
+                present_a = self._gate.starting_current(reported_a)
+                rate_a_per_s = max(config.ramp_a_per_s, present_a / _LONGEST_SHUTDOWN_S)
+                self._ramp(present_a, config.least_current_a, rate_a_per_s, _SLOW_SHUTDOWN_S)
         self._source.set_output(False)
         self._context.bias_a = 0.0
 
     def _departs(self, current_a: float) -> bool:
-        config = self._config
-        tolerance_a = max(config.tolerance_a, config.current_a * config.tolerance_percent / 100)
-        return abs(current_a - config.current_a) > tolerance_a
+        """No source is held to better than its own data sheet."""
+        config, set_a = self._config, self._config.current_a
+        accuracy_a = config.setting_error_a(set_a) + config.reading_error_a(set_a)
+        return abs(current_a - set_a) > max(config.tolerance_a, set_a * config.tolerance_percent / 100, accuracy_a)
 
-    def _ramp(self, present_a: float, target_a: float, rate_a_per_s: float, shutting_down: bool = False) -> None:
-        self._context.bias_a, clock = present_a, self._context.clock
+    def _ramp(self, present_a: float, target_a: float, rate_a_per_s: float, allowed_s: float = math.inf) -> None:
+        """Steps are left out if it would otherwise take longer than `allowed_s`."""
+        clock = self._context.clock
         steps = math.ceil(round(abs(target_a - present_a) / (rate_a_per_s * _STEP_S), 6))
         steps = max(steps, _FEWEST_STEPS) if steps else 0
         levels_a = np.linspace(present_a, target_a, steps + 1).tolist()
-        step, started = 0, clock.now()
+        step = 0
+        started = clock.now()
         while step < steps:
-            step += 1
-            if shutting_down:
-                allowed_s = _HURRIED_SHUTDOWN_S if console_closed.is_set() else _SLOW_SHUTDOWN_S
-                due = math.floor(steps * (clock.now() - started) / allowed_s)
-                step = min(max(step, due), steps)
+            now = clock.now()
+            due = math.floor(steps * (now - started) / allowed_s)
+            step = min(max(step + 1, due), steps)
             self._set(levels_a[step])
-            clock.sleep(_STEP_S)
+            clock.sleep(max(0.0, now + _STEP_S - clock.now()))
         self._context.bias_a = target_a
 
     def _set(self, current_a: float) -> None:
-        self._source.set_current(current_a)
+        self._source.set_current(self._gate.admit_current(current_a))
         self._context.bias_a = current_a

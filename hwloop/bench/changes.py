@@ -13,9 +13,8 @@ _MOST_SHOWN = 5
 def lasting_settings(bench: Bench, table: Mapping[str, Any]) -> dict[str, Any]:
     """`table` by dotted key, without what may change between runs: notes, and the addresses of `bench`'s devices."""
     addresses = {f"{role}.{key}" for role, config in bench.devices.items() for key in config.address_keys}
-    return {
-        key: value for key, value in flatten(table).items() if key not in addresses and not key.startswith("notes.")
-    }
+    settings = {key: value for key, value in flatten(table).items() if value not in ([], ())}
+    return {key: value for key, value in settings.items() if key not in addresses and not key.startswith("notes.")}
 
 
 def describe_changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:

@@ -32,12 +32,23 @@ class DeviceConfig(Section):
     """Other keys that cannot change while the device is open, so that no sweep takes them."""
     wiring_keys: ClassVar[tuple[str, ...]] = ()
     """Keys that the limits rest on. An override may state one that the file leaves out, but not change it."""
+    output_keys: ClassVar[tuple[str, ...]] = ()
+    """With the address, the keys that say which output is meant. `hwloop off` does without any other that is wrong."""
+    stand_ins: ClassVar[dict[str, object]] = {}
+    """For `hwloop off`: a valid value for each required key that switching off does not use."""
+    output_part: ClassVar[str] = ""
+    """For a radio: its inner table that is an `[ac]` source's, and is all that has to be switched off."""
     keeps_sending: ClassVar[bool] = True
     """Whether its output can outlive the process, as a supply's or a looping AWG's does."""
     by_hand: ClassVar[bool] = False
     """Whether only a person can change its output."""
 
     driver: str
+
+    @classmethod
+    def for_switching_off(cls, table: dict[str, Any]) -> dict[str, Any]:
+        """A table that may have mistakes, without the parts in which they do not matter to `hwloop off`."""
+        return table
 
     def addresses(self) -> list[str]:
         """A name for each piece of hardware, the same however its address is spelt. One run at a time holds each."""
@@ -72,12 +83,27 @@ class RadioConfig(DeviceConfig):
 
 
 class BiasConfig(DeviceConfig):
+    stand_ins: ClassVar[dict[str, object]] = {"current_a": 1.0, "compliance_v": 1.0}
+
     current_a: float = Field(ge=0)
     compliance_v: float = Field(gt=0)
     ramp_a_per_s: float = Field(0.2, ge=0.001, le=10)
     tolerance_percent: float = Field(5.0, ge=0, le=50)
     tolerance_a: float = Field(0.002, ge=0, le=0.1)
     """A run stops when the measured current is further from the setting than both tolerances."""
+
+    @property
+    def least_current_a(self) -> float:
+        """The least that the source can be set to. Ramps start and end there."""
+        return 0.0
+
+    def setting_error_a(self, current_a: float) -> float:
+        """How far the true current may be from that setting. The limits allow for it."""
+        return 0.0
+
+    def reading_error_a(self, current_a: float) -> float:
+        """How far a reading may be from that true current."""
+        return 0.0
 
 
 class Clock:
@@ -139,11 +165,13 @@ class BiasReading(NamedTuple):
 class Device(Protocol):
     Config: ClassVar[type[DeviceConfig]]
     simulated: ClassVar[bool]
-    identity: str
-    """Maker, model and serial number, as the device gives them."""
 
     def __init__(self, config: Any, context: Context) -> None:
-        """Connect, and change no output."""
+        """Change no output. It may connect now, or when it is first used."""
+
+    @property
+    def identity(self) -> str:
+        """Maker, model and serial number, as the device gives them."""
 
     def close(self) -> None:
         """Disconnect. A transceiver first stops whatever it is sending."""
@@ -168,7 +196,11 @@ class Transceiver(Device, Protocol):
 
 
 class BiasSource(Device, Protocol):
-    """The bench does the ramping and holds the limits; a driver only obeys."""
+    """The bench does the ramping and holds the limits; a driver only obeys.
+
+    A source that is found on is ramped down to the bench's current before `configure`. If it has a method
+    `flowing_current`, that is then asked for the measured current, or NaN.
+    """
 
     def configure(self, config: Any) -> ReadBack:
         """Select current mode and set the compliance voltage, without stepping an output that is on."""
@@ -177,7 +209,7 @@ class BiasSource(Device, Protocol):
         """The set current if the output is on, else None."""
 
     def set_current(self, current_a: float) -> None:
-        """One step of a ramp. It should not fail for want of a reply, so that a silent source still ramps down."""
+        """One step of a ramp. A step down should not fail for want of a reply, so that a silent source ramps down."""
 
     def set_output(self, on: bool) -> None: ...
 

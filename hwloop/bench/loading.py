@@ -14,6 +14,7 @@ import tomli_w
 from hwloop.arrays import Array
 from hwloop.bench.config import ROLES, Bench
 from hwloop.bench.devices import DeviceConfig
+from hwloop.bench.forgiving import forgiving_table
 from hwloop.bench.keys import assign, flatten, tidy_key
 from hwloop.bench.problems import show, validated
 from hwloop.bench.registry import device_class
@@ -59,20 +60,23 @@ def bench_from_table(table: dict[str, Any], origin: str) -> Bench:
     return bench
 
 
-def load_devices(name_or_path: BenchLike, overrides: Mapping[str, Any] | None = None) -> tuple[Bench, dict[str, str]]:
-    """Only a bench's valid device tables, and by role what is wrong with the others.
-
-    Its limits are not checked: this is enough to switch off, and too little to switch on.
-    """
-    table, origin, _ = _source(name_or_path)
-    _override(table, overrides or {})
-    devices, problems = _validate_devices(table)
-    if not devices:
-        nothing = f"The bench {origin} names no device, so there is nothing to switch off."
-        raise InputError("\n".join(problems.values()) or nothing)
-    bench = validated(Bench, devices)
-    bench._origin = origin
-    return bench, problems
+def unchecked_table(name_or_path: BenchLike, overrides: Mapping[str, Any]) -> tuple[dict[str, Any], str, list[str]]:
+    """As much of a bench's table as can be read, its origin, and the mistakes that were passed over."""
+    mistakes = []
+    try:
+        table, origin, _ = _source(name_or_path)
+    except InputError as error:
+        path = _find(str(name_or_path))
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            table = _tidy(forgiving_table(file.read(MAX_FILE_BYTES)))
+        origin = str(path)
+        mistakes.append(str(error))
+    for key, value in overrides.items():
+        try:
+            _override(table, {key: value})
+        except InputError as error:
+            mistakes.append(str(error))
+    return table, origin, mistakes
 
 
 def _source(name_or_path: BenchLike | None) -> tuple[dict[str, Any], str, Path]:

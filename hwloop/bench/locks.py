@@ -12,6 +12,13 @@ from filelock import FileLock, Timeout
 from hwloop.bench.devices import DeviceConfig
 from hwloop.errors import RunError
 
+LONGEST_TAKEOVER_S = 120.0
+"""How long a guardian is given to switch off, with instruments that do not answer."""
+
+
+class Unlockable(RunError):
+    """The lock's file cannot be made."""
+
 
 def lock_path(address: str) -> Path:
     """In a folder that is the same for every user and every shell, which the usual temporary folder is not."""
@@ -23,21 +30,60 @@ def lock_path(address: str) -> Path:
 
 @contextmanager
 def holding(configs: Iterable[DeviceConfig]) -> Iterator[None]:
-    """Hold all the hardware that `configs` name, or none of it."""
+    """Hold all the hardware that `configs` name, or none of it. An earlier run's guardian is left to finish first."""
     with ExitStack() as stack:
-        for address in sorted({address for config in configs for address in config.addresses()}):
-            # A bench PC has several users, and each must be able to take the lock.
-            lock = FileLock(lock_path(address), timeout=0, mode=0o666)
+        for address in _addresses(configs):
             try:
-                stack.enter_context(lock)
+                stack.enter_context(_locked(address, lock_path(address), 0))
             except Timeout:
                 raise RunError(
                     f"The device at {address} is in use by another hwloop run. Wait for that run, or stop it with "
                     "Ctrl-C, which also switches its outputs off."
                 ) from None
-            except OSError as error:
-                raise RunError(
-                    f"Cannot lock the device at {address} with {lock.lock_file}: {error.strerror}. Set "
-                    "HWLOOP_LOCK_FOLDER to a folder that every user of this bench can write in."
-                ) from None
+            with _guard_lock(address):
+                pass
         yield
+
+
+@contextmanager
+def guarding(configs: Iterable[DeviceConfig]) -> Iterator[None]:
+    """A guardian's own locks, which outlast its run's."""
+    with ExitStack() as stack:
+        for address in _addresses(configs):
+            stack.enter_context(_guard_lock(address))
+        yield
+
+
+def _addresses(configs: Iterable[DeviceConfig]) -> list[str]:
+    return sorted({address for config in configs for address in config.addresses()})
+
+
+@contextmanager
+def _guard_lock(address: str) -> Iterator[None]:
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(_locked(address, lock_path(f"guardian of {address}"), LONGEST_TAKEOVER_S))
+        except Timeout:
+            raise RunError(
+                f"The device at {address} is still being switched off after an earlier run. Check that it answers."
+            ) from None
+        yield
+
+
+@contextmanager
+def _locked(address: str, path: Path, wait_s: float) -> Iterator[None]:
+    # A bench PC has several users, and each must be able to take the lock.
+    lock = FileLock(path, timeout=wait_s, mode=0o666, thread_local=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise
+    except OSError as error:
+        raise Unlockable(
+            f"Cannot lock the device at {address} with {path}: {error.strerror}. Set HWLOOP_LOCK_FOLDER to a folder "
+            "that every user of this bench can write in."
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,14 +1,17 @@
 """Making a bench safe after a run that could not do so itself."""
 
-import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
 from typing import Any
 
-from hwloop.bench.connections import guarded_devices
-from hwloop.bench.loading import BenchLike, load_devices
-from hwloop.bench.signals import uninterrupted
-from hwloop.errors import RunError
+from hwloop.bench.config import Bench
+from hwloop.bench.connections import Devices
+from hwloop.bench.loading import BenchLike, unchecked_table
+from hwloop.bench.locks import Unlockable, holding
+from hwloop.bench.outputs import read_outputs
+from hwloop.bench.signals import interruptible, uninterrupted
+from hwloop.errors import InputError, RunError
 from hwloop.results import Result
 
 
@@ -16,7 +19,7 @@ from hwloop.results import Result
 class Output(Result):
     role: str
     driver: str | None
-    """None if its table is wrong."""
+    """None if its table does not say which output is meant."""
     off: bool
     detail: str
     """The device's identity, or why it may still be on."""
@@ -25,6 +28,9 @@ class Output(Result):
 @dataclass(frozen=True)
 class Shutdown(Result):
     outputs: list[Output]
+    bench: str = ""
+    mistakes: list[str] = field(default_factory=list)
+    """What kept the bench file, or an override, from being read as it stands."""
 
     def require_success(self) -> None:
         if left := [f"[{output.role}]" for output in self.outputs if not output.off]:
@@ -32,26 +38,48 @@ class Shutdown(Result):
 
 
 def switch_off(bench: BenchLike, overrides: Mapping[str, Any] | None = None) -> Shutdown:
-    """Stop the drive, then ramp the bias down from wherever it is and switch it off. No device waits on another.
+    """Stop the drive, then ramp the bias down from wherever it is and switch it off. Each is tried whatever else fails.
 
-    Only the device tables are read, each by itself, so a mistake elsewhere in the bench keeps no output on.
+    Only the keys that name an output have to be right, so no other mistake in the bench keeps it on.
     """
-    chosen, unreadable = load_devices(bench, overrides)
-    logging.getLogger("hwloop").info(f"Bench: {chosen.origin}")
-    with guarded_devices(chosen) as devices, uninterrupted():
-        identities, failures = {}, {}
-        for role in devices.lasting:
-            try:
-                identities[role] = devices.connect(role).identity
-            except Exception as error:
-                failures[role] = error
-        failures |= devices.shut_down()
-    outputs = [Output(role, None, False, problem) for role, problem in unreadable.items()]
-    for role, config in reversed(devices.configs.items()):
-        if role in failures:
-            outputs.append(Output(role, config.driver, False, str(failures[role])))
-        elif config.by_hand:
-            outputs.append(Output(role, config.driver, False, "hwloop cannot switch off a supply that is set by hand."))
-        else:
-            outputs.append(Output(role, config.driver, True, identities.get(role, "Its bursts end by themselves.")))
-    return Shutdown(outputs)
+    try:
+        table, origin, mistakes = unchecked_table(bench, overrides or {})
+        found = read_outputs(table)
+        if not (found.benches or found.unreadable or found.harmless):
+            raise InputError(" ".join([*mistakes, f"The bench {origin} names no device."]))
+    except Exception as error:
+        error.add_note("Nothing was switched off.")
+        raise
+    outputs = [Output(role, None, False, problem) for role, problem in found.unreadable.items()]
+    outputs += [Output(role, driver, True, "Its bursts end by themselves.") for role, driver in found.harmless.items()]
+    with interruptible(), uninterrupted():
+        outputs += [_switch_off_unless_in_use(role, device) for role, device in found.benches.items()]
+    return Shutdown(outputs, origin, mistakes)
+
+
+def _switch_off_unless_in_use(role: str, bench: Bench) -> Output:
+    (config,) = bench.devices.values()
+    with ExitStack() as locks:
+        try:
+            # With no way to tell whether a run is alive, off is the safe side.
+            with suppress(Unlockable):
+                locks.enter_context(holding([config]))
+        except RunError as error:
+            return Output(role, config.driver, False, str(error))
+        return switch_off_one(role, bench)
+
+
+def switch_off_one(role: str, bench: Bench, commanded_a: float | None = None) -> Output:
+    """Switch off the only device of `bench`, under a lock. A bias is never set above `commanded_a` on the way."""
+    ((kind, config),) = bench.devices.items()
+    if config.by_hand:
+        return Output(role, config.driver, False, "hwloop cannot switch off a supply that is set by hand.")
+    try:
+        devices = Devices(bench)
+        devices.gate.commanded_a = commanded_a
+        device = devices.connect(kind)
+        if failure := devices.shut_down().get(kind):
+            raise failure
+        return Output(role, config.driver, True, device.identity)
+    except Exception as error:
+        return Output(role, config.driver, False, str(error))

@@ -1,5 +1,6 @@
 """The limits that hold whatever the driver. They are checked when a bench is loaded, before any device is opened."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -31,12 +32,14 @@ def check_limits(bench: Bench) -> None:
     bias_a, peak_a = bench.bias.current_a, _peak_a(bench)
     both = f"bias.current_a = {bias_a:g} with drive.vpp = {bench.drive.vpp:g}"
     both += f" and radio.tx_gain_db = {radio.tx_gain_db:g}" if radio and radio.tx_gain_db > 0 else ""
-    if bias_a + peak_a > limits.max_current_a * (1 + _ROUNDING):
+    if error_a := bench.bias.setting_error_a(bias_a):
+        both += f", from a supply that may be {error_a:.3g} A out,"
+    if bias_a + error_a + peak_a > limits.max_current_a * (1 + _ROUNDING):
         raise InputError(
-            f"{both} peaks at {bias_a + peak_a:g} A: it must stay within limits.max_current_a, "
+            f"{both} peaks at {bias_a + error_a + peak_a:g} A: it must stay within limits.max_current_a, "
             f"{limits.max_current_a:g}. Lower the bias or the drive."
         )
-    reverse_v = (peak_a - bias_a) / bench.drive.amps_per_volt
+    reverse_v = (peak_a - max(bias_a - error_a, 0)) / bench.drive.amps_per_volt
     if reverse_v > limits.max_reverse_v + _ROUNDING:
         raise InputError(
             f"{both} puts {reverse_v:g} V of reverse bias on the LED: it must stay within limits.max_reverse_v, "
@@ -44,13 +47,21 @@ def check_limits(bench: Bench) -> None:
         )
 
 
+def ceiling_a(bench: Bench) -> float:
+    """The highest bias that may be set with no drive. Only switching off can meet a bench that states none."""
+    if (limit_a := bench.limits.max_current_a) is None or bench.bias is None:
+        return math.inf
+    return limit_a - bench.bias.setting_error_a(limit_a)
+
+
 def describe_limits(bench: Bench) -> str:
     """How near a bench that keeps its limits comes to them."""
     limits, parts = bench.limits, []
     if bench.bias is not None and bench.drive is not None:
         bias_a, peak_a = bench.bias.current_a, _peak_a(bench)
-        parts.append(f"the LED peaks at {bias_a + peak_a:.3g} A of {limits.max_current_a:g}")
-        reverse_v = max(0, peak_a - bias_a) / bench.drive.amps_per_volt
+        error_a = bench.bias.setting_error_a(bias_a)
+        parts.append(f"the LED peaks at {bias_a + error_a + peak_a:.3g} A of {limits.max_current_a:g}")
+        reverse_v = max(0, peak_a - max(bias_a - error_a, 0)) / bench.drive.amps_per_volt
         parts.append(f"reverse bias is {reverse_v:.3g} V of {limits.max_reverse_v:g}")
     if bench.radio is not None and limits.max_tx_gain_db is not None:
         parts.append(f"transmit gain is {bench.radio.tx_gain_db:g} dB of {limits.max_tx_gain_db:g}")

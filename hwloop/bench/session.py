@@ -2,17 +2,15 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import cast
 
-import numpy as np
-
-from hwloop.arrays import Array, peak_rail
+from hwloop.arrays import Array
 from hwloop.bench.config import Bench
 from hwloop.bench.connections import Devices, guarded_devices
-from hwloop.bench.devices import AcSource, BiasReading, BiasSource, BurstKey, ReadBack, Reception, Transceiver
+from hwloop.bench.devices import AcSource, BiasReading, BurstKey, ReadBack, Reception, Transceiver
 from hwloop.bench.registry import device_class
-from hwloop.bench.safety import check_limits, check_same_rig
+from hwloop.bench.safety import check_limits
 from hwloop.channel.link import Link
 from hwloop.errors import InputError, RunError
 
@@ -23,10 +21,11 @@ class Rig:
     """An open bench. Callers cannot tell its real devices from its simulated ones."""
 
     def __init__(self, devices: Devices) -> None:
-        self._context, self._devices, self._bias = devices.context, dict(devices.open), devices.bias
-        self._tone_vpp, self._applied = 0.0, False
+        self._context = devices.context
+        self._gate = devices.gate
+        self._devices = dict(devices.open)
         self.radio = cast("Transceiver", self._devices["radio"])
-        self.bias = cast("BiasSource | None", self._devices.get("bias"))
+        self.bias = devices.bias
         self.ac = cast("AcSource | None", self._devices.get("ac"))
         self.clock = self._context.clock
         self.read_back: dict[str, ReadBack] = {}
@@ -47,18 +46,19 @@ class Rig:
 
     def apply(self, bench: Bench) -> None:
         """Bring the devices to another setting of the same bench. Nothing drives the LED while its bias moves."""
-        check_limits(bench)
-        check_same_rig(self.bench, bench)
-        self._applied = False
-        if self.ac is not None:
-            self.ac.stop()
-        self._context.bench = bench
-        self.read_back = {role: {"identity": device.identity} for role, device in self._devices.items()}
-        self.read_back["radio"] |= self.radio.configure(bench)
-        self._check_radio()
-        if self._bias is not None and bench.bias is not None:
-            self.read_back["bias"] |= self._bias.apply(bench.bias)
-        self._applied = True
+        with self._gate.in_use():
+            self._gate.admit_setting(bench)
+            identities = {role: {"identity": device.identity} for role, device in self._devices.items()}
+            if self.ac is not None:
+                self.ac.stop()
+                self._gate.tone_vpp = 0.0
+            self._context.bench = self._gate.bench = bench
+            self.read_back = identities
+            self.read_back["radio"] |= self.radio.configure(bench)
+            self._check_radio()
+            if self.bias is not None:
+                self.read_back["bias"] |= self.bias.apply()
+            self._gate.ready = True
 
     def _check_radio(self) -> None:
         """A radio rounds its rate and its gain without an error."""
@@ -77,43 +77,36 @@ class Rig:
                 f"{most_db:g}. Ask for less."
             )
 
-    def _require_applied(self) -> None:
-        """A setting that failed half-way can leave a new drive on an old bias, which no limit was checked for."""
-        if not self._applied:
-            raise RunError("The bench's last setting was not applied in full, so nothing is sent. Apply one first.")
-
     def exchange(self, samples: Array, key: BurstKey) -> tuple[Reception, BiasReading]:
         """Play `samples`, `(count,)` with I and Q within 1, while recording; then `measure_bias`."""
-        self._require_applied()
-        samples, radio, drive = np.ascontiguousarray(samples, np.complex64), self.bench.radio, self.bench.drive
-        headroom = 1 - self._tone_vpp / drive.vpp if drive is not None else 1
-        if not (samples.size and peak_rail(samples) <= headroom):
-            raise InputError(
-                f"Samples to send must be finite, with I and Q from {-headroom:g} to {headroom:g}: the limits rest "
-                "on that."
-            )
-        if drive is not None and radio is not None and radio.full_scale_vpp is not None:
-            samples = (samples.real * (drive.vpp / radio.full_scale_vpp)).astype(np.complex64)
-        return self.radio.exchange(samples, key), self.measure_bias()
+        with self._gate.in_use():
+            return self.radio.exchange(self._gate.admit_samples(samples), key), self.measure_bias()
 
     def measure_bias(self) -> BiasReading:
         """Raises `RunError` if the source is in compliance, or its current has left the setting."""
-        return BiasReading(math.nan, math.nan) if self._bias is None else self._bias.measure()
+        with self._gate.in_use():
+            try:
+                return BiasReading(math.nan, math.nan) if self.bias is None else self.bias.measure()
+            except RunError:
+                self._gate.ready = False
+                raise
 
     @contextmanager
     def tone(self, frequency_hz: float, vpp: float) -> Iterator[ReadBack]:
         """A sine from the AC source, for as long as the block lasts. It and any samples share `drive.vpp`."""
-        self._require_applied()
         if self.ac is None or self.bench.drive is None:
             raise InputError(f"The bench {self.bench.origin} has no [ac] table, so it cannot play a tone.")
-        if not 0 < vpp <= self.bench.drive.vpp:
-            raise InputError(f"A tone of {vpp:g} Vpp must be above 0 and at most drive.vpp, {self.bench.drive.vpp:g}.")
-        self._tone_vpp = vpp
-        try:
-            yield self.ac.play_tone(frequency_hz, vpp)
-        finally:
-            self.ac.stop()
-            self._tone_vpp = 0.0
+        with ExitStack() as playing:
+            with self._gate.in_use():
+                vpp = self._gate.admit_tone(vpp)
+                playing.callback(self._stop_tone, self.ac)
+                read_back = self.ac.play_tone(frequency_hz, vpp)
+            yield read_back
+
+    def _stop_tone(self, source: AcSource) -> None:
+        with self._gate.lock:
+            source.stop()
+            self._gate.tone_vpp = 0.0
 
 
 def is_simulated(bench: Bench) -> bool:

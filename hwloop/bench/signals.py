@@ -5,24 +5,22 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from types import FrameType
 
 _NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGBREAK")
 _SIGNALS = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
 _DEAF_S = 10.0
-_CTRL_CLOSE_EVENT = 2
-
-console_closed = threading.Event()
-"""Set when the console window has been closed on Windows, which ends the process 5 s later."""
 
 
 @contextmanager
-def _handled(handler: Callable[[int, FrameType | None], None]) -> Iterator[None]:
+def _handled(
+    handler: Callable[[int, FrameType | None], None], numbers: Sequence[signal.Signals] = _SIGNALS
+) -> Iterator[None]:
     with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
-            for number in _SIGNALS:
+            for number in numbers:
                 # Under nohup a hang-up is meant to be ignored.
                 if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN:
                     stack.callback(signal.signal, number, signal.signal(number, handler) or signal.SIG_DFL)
@@ -42,36 +40,21 @@ class _Interrupt:
 
 
 @contextmanager
-def _outliving_the_console() -> Iterator[None]:
-    """Windows announces a closed console on a new thread, and ends the process as soon as that thread returns."""
-    ended = threading.Event()
-
-    def on_event(event: int) -> bool:
-        if event < _CTRL_CLOSE_EVENT:  # Ctrl-C and Ctrl-Break go on to become signals.
-            return False
-        console_closed.set()
-        signal.raise_signal(signal.SIGINT)
-        return ended.wait()
-
-    with ExitStack() as stack:
-        if sys.platform == "win32" and threading.current_thread() is threading.main_thread():
-            import ctypes
-
-            handler = ctypes.WINFUNCTYPE(ctypes.c_int, ctypes.c_ulong)(on_event)
-            ctypes.windll.kernel32.SetConsoleCtrlHandler(handler, True)
-            stack.callback(ctypes.windll.kernel32.SetConsoleCtrlHandler, handler, False)
-            stack.callback(ended.set)
-        yield
-
-
-@contextmanager
 def interruptible() -> Iterator[None]:
     """The first signal raises `KeyboardInterrupt`, so that the stack unwinds. Those that follow it are ignored."""
     if isinstance(signal.getsignal(signal.SIGTERM), _Interrupt):  # An outer block does it already.
         yield
     else:
-        with _handled(_Interrupt()), _outliving_the_console():
+        with _handled(_Interrupt()):
             yield
+
+
+@contextmanager
+def never_suspended() -> Iterator[None]:
+    """Ctrl-Z acts as Ctrl-C, since a suspended run would leave its LED on and unwatched."""
+    numbers = [signal.SIGTSTP] if hasattr(signal, "SIGTSTP") else []
+    with _handled(lambda number, frame: signal.raise_signal(signal.SIGINT), numbers):
+        yield
 
 
 @contextmanager

@@ -2,8 +2,8 @@
 
 import inspect
 import logging
-import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -58,7 +58,9 @@ Command = Callable[..., None]
 
 class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        typer.echo(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), file=sys.stderr)
+        # A full disk or a dead pipe must not stop the work that the notice is about, which may be a shutdown.
+        with suppress(OSError):
+            typer.echo(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), err=True)
 
 
 @app.callback(invoke_without_command=True)

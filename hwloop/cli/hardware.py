@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hwloop.cli.app import BenchName, Json, Settings, chosen_bench, command
+from hwloop.cli.app import BenchName, Json, Settings, chosen_bench, command, log
 from hwloop.cli.display import print_json, print_table
 
 if TYPE_CHECKING:
@@ -69,14 +69,21 @@ def monitor(
 
 @command("off")
 def off(bench: BenchName, settings: Settings = None, as_json: Json = False) -> None:
-    """Stop the drive and ramp the bias off, after a run that was killed."""
+    """Stop the drive and ramp the bias off, whatever left them on."""
     from hwloop.bench.keys import parse_assignments
     from hwloop.bench.off import switch_off
 
-    result = switch_off(bench, parse_assignments(settings or []))
+    # Nothing is printed, and no slip in an option is refused, until the outputs are off.
+    given = settings or []
+    readable = [text for text in given if text.partition("=")[0].strip() and "=" in text]
+    result = switch_off(bench, parse_assignments(readable))
+    log.info(f"Bench: {result.bench}")
+    for mistake in result.mistakes:
+        log.warning(f"{mistake} The rest was used.")
     if as_json:
         print_json(result)
     else:
         for output in result.outputs:
             typer.echo(f"{'off' if output.off else 'not off':<9}{output.role:<7}{output.detail}")
     result.require_success()
+    parse_assignments(given)

@@ -10,3 +10,10 @@ def lab():
     lab = Lab()
     yield lab
     lab.close()
+
+
+@pytest.fixture(autouse=True)
+def spare_the_guardian(request, monkeypatch):
+    """Starting one takes most of a second, so a bench opened in the tests' own process has none unless it asks."""
+    if "guardian" not in request.keywords and not request.config.getoption("--bench"):
+        monkeypatch.setattr("hwloop.bench.connections.Guardian", lambda bench, roles: None)

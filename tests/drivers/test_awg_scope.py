@@ -56,8 +56,9 @@ def test_the_drive_is_the_same_whatever_the_front_panel_was_left_at(lab, driver,
         with rig.tone(1e5, 1.5):
             assert (generator.on, generator.shape, generator.frequency) == (True, "SIN", 1e5)
             assert generator.delivered == pytest.approx((1.5, 0))
-            last_set = max(index for index, command in enumerate(generator.commands[:-3]) if "?" not in command)
-            assert any("VOLT" in command or "APPL?" in command for command in generator.commands[last_set + 1 :])
+            before = generator.commands[: max(index for index, entry in enumerate(generator.log) if not entry.on)]
+            last_set = max(index for index, command in enumerate(before) if "?" not in command)
+            assert any("VOLT" in command or "APPL?" in command for command in before[last_set + 1 :])
         assert not generator.on
 
 
@@ -141,7 +142,10 @@ def test_outputs_left_on_go_off_though_one_instrument_is_dead(lab, cli, command,
     lab.add_awg_and_scope()
     lab.supply.on, lab.supply.level, lab.supply.mode, lab.awg.on = True, 0.09, "CURR", True
     getattr(lab, dead).unplug()
-    assert getattr(lab, dead).resource in cli(f"{command} awg-scope-vlc {lab.options}", 1).output
+    if (command, dead) == ("off", "scope"):  # It has no output.
+        cli(f"off awg-scope-vlc {lab.options}")
+    else:
+        assert getattr(lab, dead).resource in cli(f"{command} awg-scope-vlc {lab.options}", 1).output
     assert (lab.awg.on, lab.supply.on) == (dead == "awg", dead == "supply")
 
 

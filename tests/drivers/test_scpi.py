@@ -12,7 +12,6 @@ from hwloop import InputError, RunError, load_bench, open_bench, open_capture
 from hwloop.bench.connections import guarded_devices
 from hwloop.bench.devices import Clock
 from hwloop.bench.locks import holding
-from hwloop.bench.signals import console_closed
 from hwloop_drivers.visa.tables import BIAS_SOURCES
 from tests.drivers.emulators.lab import assert_ramped_off
 from tests.drivers.emulators.supplies import SUPPLIES
@@ -30,7 +29,7 @@ def test_the_limit_is_set_before_the_output_comes_on_at_zero(lab, driver):
     with open_bench(lab.bench()) as rig:
         assert rig.measure_bias().current_a == pytest.approx(0.09)
     assert set(limits) == {0.7 if driver == "thorlabs-dc2200" else 4.0}
-    assert next(entry for entry in supply.log if entry.on).level == 0
+    assert next(entry for entry in supply.log if entry.on).level == supply.least_a
     assert_ramped_off(supply)
 
 
@@ -57,7 +56,7 @@ def test_a_ramp_does_not_run_ahead_of_a_slow_instrument(lab):
     supply.before = lambda command: command.startswith(":SOUR:CURR ") and time.sleep(0.25)
     with open_bench(lab.bench(bias__timeout_s=1.1)):
         pass
-    assert supply.commands.count("*IDN?") == 1
+    assert supply.commands.count("*CLS") == 1  # It is sent whenever the link has had to be mended.
     assert_ramped_off(supply)
 
 
@@ -67,19 +66,8 @@ def test_a_slow_instrument_takes_larger_steps_down_and_is_off_in_time(lab, monke
         lit = len(supply.log)
         # Each command now seems to take a second.
         monkeypatch.setattr(Clock, "now", lambda _: float(len(supply.log)))
-    assert len(supply.log) - lit <= 16
+    assert [entry.on for entry in supply.log[lit:]].index(False) <= 5 + 12  # Asking where it is, and the ramp.
     assert_ramped_off(supply, step_a=0.02)
-
-
-def test_a_long_ramp_is_hurried_when_windows_is_about_to_end_the_process(lab, monkeypatch):
-    supply = lab.add_supply()
-    with open_bench(lab.bench(bias__current_a=0.6)) as rig:
-        rig.apply(lab.bench(bias__current_a=0.6, bias__ramp_a_per_s=0.001))
-        monkeypatch.setattr(console_closed, "is_set", lambda: True)
-        monkeypatch.setattr(Clock, "now", lambda _: 0.05 * len(supply.log))
-        started = rig.clock.now()
-    assert 2 <= rig.clock.now() - started < 2.5
-    assert (supply.on, supply.level) == (False, 0)
 
 
 @pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
@@ -231,15 +219,19 @@ def test_locks_can_be_kept_in_a_chosen_folder(lab, monkeypatch, tmp_path):
 def test_a_lock_folder_that_cannot_be_used_is_named(lab, cli, monkeypatch, tmp_path):
     supply = lab.add_supply()
     (tmp_path / "file").touch()
-    monkeypatch.setenv("HWLOOP_LOCK_FOLDER", str(tmp_path / "file"))
-    assert "Set HWLOOP_LOCK_FOLDER" in cli(f"check sim-vlc {lab.options}", 1).stderr
-    assert not supply.log
+    with monkeypatch.context() as patch:
+        patch.setenv("HWLOOP_LOCK_FOLDER", str(tmp_path / "file"))
+        assert "Set HWLOOP_LOCK_FOLDER" in cli(f"check sim-vlc {lab.options}", 1).stderr
+        assert not supply.log
+        supply.on, supply.level, supply.mode = True, 0.09, "CURR"
+        cli(f"off sim-vlc {lab.options}")
+    assert_ramped_off(supply)
 
 
 def test_connecting_changes_nothing(lab):
     supply = lab.add_supply()
     with guarded_devices(lab.bench()) as devices:
-        devices.connect("bias")
+        assert "2450" in devices.connect("bias").identity
         assert all(command.startswith("*") for command in supply.commands)
 
 

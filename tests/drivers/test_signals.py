@@ -23,10 +23,7 @@ import ctypes, os, threading, time, hwloop.cli
 def deliver():
     while not os.path.exists("event"):
         time.sleep(0.01)
-    event = int(open("event").read())
-    ctypes.windll.kernelbase.CtrlRoutine(event)
-    if event == 2:
-        os._exit(130)
+    ctypes.windll.kernelbase.CtrlRoutine(int(open("event").read()))
 
 threading.Thread(target=deliver, daemon=True).start()
 hwloop.cli.main()
@@ -65,7 +62,7 @@ def ends_with(run, status):
 
 
 @posix
-@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP", "SIGTSTP"])
 def test_a_signal_ramps_the_led_off_and_more_do_not_cut_that_short(run, supply, tmp_path, name):
     more = [signal.SIGINT, signal.SIGTERM, signal.SIGINT]
     recording(supply)
@@ -80,7 +77,7 @@ def test_a_signal_ramps_the_led_off_and_more_do_not_cut_that_short(run, supply, 
 
 
 @pytest.mark.skipif(os.name != "nt", reason="needs a Windows console")
-@pytest.mark.parametrize("event", [0, 1, 2], ids=["Ctrl-C", "Ctrl-Break", "closing the window"])
+@pytest.mark.parametrize("event", [0, 1], ids=["Ctrl-C", "Ctrl-Break"])
 def test_a_console_event_ramps_the_led_off(run, supply, tmp_path, event):
     recording(supply)
     (tmp_path / "written").write_text(str(event))
@@ -110,15 +107,11 @@ def test_a_current_that_departs_stops_the_run(run, supply):
     assert_ramped_off(supply, STEP_A)
 
 
-@posix
-def test_a_second_run_is_kept_out_and_off_cleans_up_after_sigkill(run, supply, options, cli):
+def test_a_second_run_is_kept_out_and_so_is_off(run, supply, options, cli):
     recording(supply)
-    run.send_signal(signal.SIGSTOP)
-    for command in ("capture", "off"):
-        assert "in use by another hwloop run" in cli(f"{command} {options}", 1).stderr
-    assert supply.commands.count("*IDN?") == 1
-    run.kill()
-    run.wait()
+    assert "in use by another hwloop run" in cli(f"capture {options}", 1).stderr
+    assert "in use by another hwloop run" in cli(f"off {options}", 1).stdout
+    assert supply.commands.count("*CLS") == 1
     assert (supply.on, supply.level) == (True, 0.09)
-    cli(f"off {options}")
+    run.kill()
     assert_ramped_off(supply, STEP_A)

@@ -34,11 +34,11 @@ class AwgConfig(GeneratorConfig):
 class AwgScopeConfig(RadioConfig):
     address_keys: ClassVar[tuple[str, ...]] = ("awg.resource", "scope.resource")
     fixed_keys: ClassVar[tuple[str, ...]] = (
-        *(f"{part}.{key}" for part in ("awg", "scope") for key in ("driver", "channel", "timeout_s")),
-        "awg.load",
-        "awg.points",
+        *(f"awg.{key}" for key in ("driver", "points", *AwgConfig.fixed_keys)),
+        *(f"scope.{key}" for key in ("driver", *ScopeConfig.fixed_keys)),
     )
     wiring_keys: ClassVar[tuple[str, ...]] = ("awg.load",)
+    output_part: ClassVar[str] = "awg"
     sets_drive: ClassVar[bool] = True
     keeps_sending: ClassVar[bool] = True
 
@@ -76,27 +76,24 @@ class AwgScope:
     def __init__(self, config: AwgScopeConfig, context: Context) -> None:
         self._context, self.max_samples = context, config.awg.points
         self._awg = Generator(config.awg)
-        try:
-            self._scope = Scope(config.scope)
-        except BaseException as error:
-            # Nobody else will get to close this device, and an earlier run may have left the AWG on.
-            with closing(self._awg), suppress(RunError):
-                self._awg.stop()
-                error.add_note("The AWG's output is off.")
-            raise
-        self.identity = f"{self._awg.identity} with {self._scope.identity}"
+        self._scope = Scope(config.scope)
         self._settings: dict[str, tuple[Any, ...]] = {}
         self._results: dict[str, Any] = {}
+
+    @property
+    def identity(self) -> str:
+        return f"{self._awg.identity} with {self._scope.identity}"
 
     def configure(self, bench: Bench) -> ReadBack:
         config, waveform, scope = bench.radio, bench.waveform, self._scope
         assert isinstance(config, AwgScopeConfig)
         if bench.drive is None or not waveform.is_real:
             raise InputError("An AWG with a scope needs a [drive] table, and a real signal: waveform.if_hz above 0.")
+        self._awg.stop()
         rate_hz, seconds = waveform.sample_rate_hz, _TURNS * self.max_samples / waveform.sample_rate_hz
         awg: ReadBack = self._if_changed(self._try_full_scale, bench.drive.vpp, rate_hz)
-        self._if_changed(scope.set_range, config.scope.range_vpp / 10 ** (config.rx_gain_db / 20))
-        self._if_changed(scope.set_window, seconds, config.scope.points)
+        range_vpp = config.scope.range_vpp / 10 ** (config.rx_gain_db / 20)
+        self._if_changed(scope.configure, range_vpp, seconds, config.scope.points)
         least_hz = 1.1 * waveform.least_rate_hz
         if scope.rate_hz < least_hz or scope.points < 0.999 * seconds * scope.rate_hz:
             raise InputError(

@@ -22,6 +22,9 @@ def _as_script(value: Any) -> Any:
 
 
 Script = Annotated[tuple[str, ...], BeforeValidator(_as_script)]
+Amounts = Annotated[list[Annotated[float, Field(ge=0)]], Field(min_length=1)]
+Accuracy = Annotated[Amounts, Field(min_length=2, max_length=2)]
+"""As a data sheet gives it: a percentage, and then amperes."""
 Encoding = Literal["u1", "i1", "<u2", ">u2", "<i2", ">i2"]
 _NEEDED = "must be a command in quotes, or a list of them"
 
@@ -33,6 +36,8 @@ class Commands(Section):
     select: Script = ()
     """Sent before every entry, for instruments whose commands do not name the channel."""
     setup: Script = ()
+    modes: Script = ()
+    """Each is a header and the value that it must have. It is set and read back, unless the model does not know it."""
     get_error: Script = ("SYST:ERR?",)
 
     @model_validator(mode="after")
@@ -53,6 +58,9 @@ class Commands(Section):
             reads = key.startswith(("get_", "measure_"))
             if ["?" in line for line in script] != [False] * (len(script) - 1) + [reads]:
                 raise KeyProblem(key, text, "must end in its only query" if reads else "must not hold a query")
+        for mode in self.modes:
+            if len(mode.split()) != 2:
+                raise KeyProblem("modes", mode, "must each be a header, a space and one value")
         return self
 
 
@@ -70,6 +78,7 @@ class BiasCommands(Commands):
     get_compliance: Script = ()
     set_current_limit: Script = ()
     """Given `limits.max_current_a`."""
+    get_current_limit: Script = ()
     set_current: Script = Field(description=_NEEDED)
     get_current: Script = Field(description=_NEEDED)
     output_on: Script = Field(description=_NEEDED)
@@ -79,6 +88,10 @@ class BiasCommands(Commands):
     measure_voltage: Script = ()
     get_tripped: Script = ()
     tripped_reply: str = "1"
+    least_current_a: Amounts | None = Field(None, description="must be a list of amperes, one for each channel")
+    """The last stands for any further channels."""
+    setting_error: Accuracy | None = Field(None, description="must be [percent, amperes]")
+    reading_error: Accuracy | None = Field(None, description="must be [percent, amperes]")
 
     @model_validator(mode="after")
     def _check_protection(self) -> Self:
@@ -110,6 +123,9 @@ class GeneratorCommands(Commands):
     encoding: Encoding | Literal["text"] = "text"
     lowest_code: int = -32767
     highest_code: int = 32767
+    upload_floats: Script = ()
+    """For a record of more than `most_codes` points. A block of little-endian float32 from -1 to 1 follows it."""
+    most_codes: int | None = Field(None, ge=1)
     get_points: Script = ()
     set_record: Script = ()
     get_rate: Script = ()
@@ -128,6 +144,9 @@ class ScopeCommands(Commands):
     set_timebase: Script = Field(description=_NEEDED)
     time_divisions: int = Field(10, ge=1)
     points: int = Field(100_000, ge=100)
+    get_points: Script = ()
+    points_factors: Amounts | None = Field(None, description="must be a list of numbers")
+    """Multiples of the points to try in turn, until `get_points` shows that the scope took one."""
     acquire: Script = Field(description=_NEEDED)
     get_state: Script = ("*OPC?",)
     done_reply: str = "1"

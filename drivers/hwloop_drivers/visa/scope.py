@@ -2,6 +2,7 @@
 
 import math
 import time
+from contextlib import suppress
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -45,35 +46,76 @@ class Scope:
         self._config = config
         self._commands = config.commands or ScopeCommands.model_validate(SCOPES[config.driver])
         self._scpi = Scpi(config, self._commands)
-        self.identity = self._scpi.identity
-        self.range_vpp = self.rate_hz = self._screen_s = math.nan
+        self.range_vpp = self.rate_hz = math.nan
         self.points = 0
+        self._volts_per_division = self._seconds_per_division = math.nan
+        self._wanted_points = 0
+        self._set_up_in = 0
+        """The session in which its settings were last sent."""
 
-    def set_range(self, range_vpp: float) -> None:
-        """The scope takes the nearest range that it has."""
-        commands = self._commands
-        self._scpi.run(commands.setup)
-        self._scpi.run(commands.set_volts_per_division, value=float(f"{range_vpp / _VOLT_DIVISIONS:.3g}"))
-        self.range_vpp = _VOLT_DIVISIONS * self._scpi.number(commands.get_volts_per_division)
+    @property
+    def identity(self) -> str:
+        return self._scpi.identity
 
-    def set_window(self, seconds: float, points: int | None) -> None:
-        """Record at least that long. The rate follows, and only a trial tells what it is."""
-        commands = self._commands
-        least = seconds / commands.time_divisions
+    @property
+    def _screen_s(self) -> float:
+        return self._seconds_per_division * self._commands.time_divisions
+
+    def configure(self, range_vpp: float, seconds: float, points: int | None) -> None:
+        """Take the nearest range that the scope has, and record at least that long. Only a trial tells the rate."""
+        least = seconds / self._commands.time_divisions
         decade = 10.0 ** math.floor(math.log10(least))
-        per_division = next(step * decade for step in (1, 2, 5, 10) if step * decade >= least)
-        self._screen_s, self.points = per_division * commands.time_divisions, points or commands.points
-        self._scpi.send(commands.set_timebase, seconds_per_division=per_division, points=self.points)
-        self._scpi.text(("*OPC?",), 2 * self._screen_s)
-        self._scpi.check()
+        self._seconds_per_division = next(step * decade for step in (1, 2, 5, 10) if step * decade >= least)
+        self._volts_per_division = float(f"{range_vpp / _VOLT_DIVISIONS:.3g}")
+        self._wanted_points = points or self._commands.points
+        self._set_up_in = 0
         self.acquire()
-        preamble = self._preamble()
+        preamble = self._scpi.transact(self._preamble)
         self.rate_hz = 1 / preamble.x_increment
-        if not commands.set_piece:
+        if not self._commands.set_piece:
             self.points = int(preamble.points)
 
-    def acquire(self) -> None:
+    def _set_up(self) -> None:
         commands, scpi = self._commands, self._scpi
+        scpi.set_modes()
+        scpi.run(commands.setup)
+        scpi.confirm_modes()
+        scpi.run(commands.set_volts_per_division, value=self._volts_per_division)
+        range_vpp = _VOLT_DIVISIONS * scpi.number(commands.get_volts_per_division, twice=True)
+        points = self._set_timebase()
+        scpi.prove()
+        self.range_vpp = range_vpp
+        if commands.set_piece or not self.points:
+            self.points = points
+        self._set_up_in = scpi.session
+
+    def _set_timebase(self) -> int:
+        """Returns the points that the scope took."""
+        commands, scpi = self._commands, self._scpi
+        for factor in commands.points_factors or [1]:
+            points = round(self._wanted_points * factor)
+            scpi.send(commands.set_timebase, seconds_per_division=self._seconds_per_division, points=points)
+            scpi.text(("*OPC?",), 2 * self._screen_s)
+            if not commands.get_points:
+                scpi.check()
+                return points
+            errors = scpi.errors()
+            depth = scpi.text(commands.get_points, twice=True)
+            with suppress(ValueError):  # It may say AUTO.
+                if float(depth) == points and not errors:
+                    return points
+        raise RunError(
+            f"{scpi.name} does not take a memory depth of {self._wanted_points} points, and keeps {depth}"
+            f"{''.join(f' ({error})' for error in errors)}. Set radio.scope.points to a depth from its Acquire menu."
+        )
+
+    def acquire(self) -> None:
+        self._scpi.transact(self._acquire)
+
+    def _acquire(self) -> None:
+        commands, scpi = self._commands, self._scpi
+        if self._set_up_in != scpi.session:
+            self._set_up()
         scpi.send(commands.acquire)
         if commands.force_trigger:
             # Asked at once, a scope that is still arming reports the last acquisition's state.
@@ -88,6 +130,9 @@ class Scope:
 
     def read(self, seconds: float) -> tuple[Array, bool]:
         """The first `seconds` of the acquisition, where 1 is the screen's edge, and whether they are whole."""
+        return self._scpi.transact(lambda: self._read(seconds))
+
+    def _read(self, seconds: float) -> tuple[Array, bool]:
         commands, scpi, preamble = self._commands, self._scpi, self._preamble()
         if abs(preamble.x_increment * self.rate_hz - 1) > 1e-5:
             raise RunError(
@@ -111,7 +156,7 @@ class Scope:
         return samples, len(codes) == wanted and not gaps.any()
 
     def _preamble(self) -> _Preamble:
-        reply = self._scpi.text(self._commands.get_preamble)
+        reply = self._scpi.text(self._commands.get_preamble, twice=True)
         try:
             preamble = _Preamble(*map(float, reply.split(",")))
         except (TypeError, ValueError):

@@ -8,6 +8,16 @@ BIAS_SOURCES: dict[str, Table] = {
     "keithley2400": {
         "set_mode": ":SOUR:FUNC CURR",
         "get_mode": ":SOUR:FUNC?",
+        # In a sweep or list mode, a reading would run that sweep through the LED.
+        "modes": [
+            ":SOUR:CURR:MODE FIX",
+            ":TRIG:COUN 1",
+            ":ARM:COUN 1",
+            ":TRIG:SOUR IMM",
+            ":ARM:SOUR IMM",
+            ":SOUR:CLE:AUTO 0",
+            ":FORM:DATA ASC",
+        ],
         # Automatic ohms would take over the source, so it goes before all functions are measured.
         "setup": [
             ":SOUR:CURR:RANG:AUTO 1",
@@ -45,6 +55,7 @@ BIAS_SOURCES: dict[str, Table] = {
     "keysight-b2900": {
         "set_mode": ":SOUR{n}:FUNC:MODE CURR",
         "get_mode": ":SOUR{n}:FUNC:MODE?",
+        "modes": [":SOUR{n}:CURR:MODE FIX", ":SOUR{n}:FUNC:SHAP DC", ":SOUR{n}:CURR:RANG:AUTO 1", ":FORM:DATA ASC"],
         "set_compliance": "SENS{n}:VOLT:PROT {value}",
         "get_compliance": "SENS{n}:VOLT:PROT?",
         "set_current": "SOUR{n}:CURR {value}",
@@ -56,6 +67,7 @@ BIAS_SOURCES: dict[str, Table] = {
         "measure_current": "MEAS:CURR? (@{n})",
     },
     "keysight-e36300": {
+        "least_current_a": [0.002, 0.001],
         "set_compliance": "VOLT {value}, (@{n})",
         "get_compliance": "VOLT? (@{n})",
         "set_current": "CURR {value}, (@{n})",
@@ -68,6 +80,10 @@ BIAS_SOURCES: dict[str, Table] = {
     },
     "rigol-dp800": {
         "select": ":INST:NSEL {n}",
+        # Its timer plays a stored list of voltages and currents as soon as the output comes on.
+        "modes": ":TIME:STAT OFF",
+        "setting_error": [0.2, 0.010],
+        "reading_error": [0.15, 0.005],
         "set_compliance": ":SOUR:VOLT:LEV:IMM:AMPL {value}",
         "get_compliance": ":SOUR:VOLT:LEV:IMM:AMPL?",
         "set_current": ":SOUR:CURR:LEV:IMM:AMPL {value}",
@@ -85,6 +101,7 @@ BIAS_SOURCES: dict[str, Table] = {
         "get_mode": "SOURCE1:MODE?",
         "mode_reply": "CC",
         "set_current_limit": "SOURCE1:CURRENT:LIMIT:AMPLITUDE {value}",
+        "get_current_limit": "SOURCE1:CURRENT:LIMIT:AMPLITUDE?",
         # The instrument spells it with one R.
         "set_current": "SOURCE1:CCURENT:CURRENT {value}",
         "get_current": "SOURCE1:CCURENT:CURRENT?",
@@ -100,7 +117,16 @@ GENERATORS: dict[str, Table] = {
     "keysight-33500": {
         "set_load": "OUTP{n}:LOAD {value}",
         "get_load": "OUTP{n}:LOAD?",
-        "setup": ["SOUR{n}:VOLT:UNIT VPP", "SOUR{n}:BURS:STAT 0"],
+        "modes": [
+            "SOUR{n}:VOLT:UNIT VPP",
+            "SOUR{n}:BURS:STAT 0",
+            "SOUR{n}:SWE:STAT 0",
+            "SOUR{n}:AM:STAT 0",
+            "SOUR{n}:FM:STAT 0",
+            "SOUR{n}:PM:STAT 0",
+            "SOUR{n}:SUM:STAT 0",
+            "SOUR{n}:COMB:FEED NONE",
+        ],
         "set_tone": ["SOUR{n}:FUNC SIN", "SOUR{n}:FREQ {frequency}", "SOUR{n}:VOLT:OFFS 0", "SOUR{n}:VOLT {vpp}"],
         "get_frequency": "SOUR{n}:FREQ?",
         "get_vpp": "SOUR{n}:VOLT?",
@@ -109,6 +135,8 @@ GENERATORS: dict[str, Table] = {
         "output_off": "OUTP{n} 0",
         "get_output": "OUTP{n}?",
         "upload": ["SOUR{n}:DATA:VOL:CLE", "SOUR{n}:DATA:ARB:DAC HWLOOP, "],
+        "most_codes": 65_536,
+        "upload_floats": ["SOUR{n}:DATA:VOL:CLE", "FORM:BORD SWAP", "SOUR{n}:DATA:ARB HWLOOP,"],
         "set_record": [
             "SOUR{n}:FUNC:ARB HWLOOP",
             "SOUR{n}:FUNC ARB",
@@ -123,7 +151,14 @@ GENERATORS: dict[str, Table] = {
     "rigol-dg1000z": {
         "set_load": ":OUTP{n}:IMP {value}",
         "get_load": ":OUTP{n}:IMP?",
-        "setup": ":SOUR{n}:VOLT:UNIT VPP",
+        "modes": [
+            ":SOUR{n}:VOLT:UNIT VPP",
+            ":SOUR{n}:BURS:STAT OFF",
+            ":SOUR{n}:SWE:STAT OFF",
+            ":SOUR{n}:MOD:STAT OFF",
+            ":SOUR{n}:SUM:STAT OFF",
+            ":SOUR{n}:HARM:STAT OFF",
+        ],
         "set_tone": ":SOUR{n}:APPL:SIN {frequency},{vpp},0,0",
         "get_frequency": ":SOUR{n}:APPL? [1]",
         "get_vpp": ":SOUR{n}:APPL? [2]",
@@ -135,7 +170,14 @@ GENERATORS: dict[str, Table] = {
     "tektronix-afg": {
         "set_load": "OUTP{n}:IMP {value}",
         "get_load": "OUTP{n}:IMP?",
-        "setup": "SOUR{n}:VOLT:UNIT VPP",
+        "modes": [
+            "SOUR{n}:VOLT:UNIT VPP",
+            "SOUR{n}:BURS:STAT OFF",
+            "SOUR{n}:AM:STAT OFF",
+            "SOUR{n}:FM:STAT OFF",
+            "SOUR{n}:PM:STAT OFF",
+            'SOUR{n}:COMB:FEED ""',
+        ],
         "set_tone": [
             "SOUR{n}:FUNC:SHAP SIN",
             "SOUR{n}:FREQ:FIX {frequency}",
@@ -201,6 +243,9 @@ SCOPES: dict[str, Table] = {
         "set_timebase": [":TRIG:SWE AUTO", ":RUN", ":TIM:MAIN:SCAL {seconds_per_division}", ":ACQ:MDEP {points}"],
         "time_divisions": 12,
         "points": 120_000,
+        "get_points": ":ACQ:MDEP?",
+        # The channels that are on share the memory. These are the next depths up with two, and with three or four.
+        "points_factors": [1, 5, 2.5],
         "acquire": ":SING",
         "get_state": ":TRIG:STAT?",
         "done_reply": "STOP",

@@ -19,6 +19,15 @@ class Generator(Instrument):
         self.load, self.unit, self.level, self.offset = math.inf, "DBM", 3.0, 3.0
         self.shape, self.frequency, self.record, self.most_vpp = "SQU", 1e3, None, 20.0
 
+    def scramble(self, rng):
+        super().scramble(rng)
+        self.load, self.unit = rng.choice([50.0, 75.0, math.inf]), rng.choice(["VPP", "VRMS", "DBM"])
+        self.level, self.offset = rng.uniform(0.1, 6), rng.uniform(-2, 2)
+
+    def switches(self, *names):
+        for name in names:
+            self.mode_setting(f"SOURce#:{name}:STATe", "0", "1")
+
     def basics(self, load, output, words=("0", "1")):
         self.add(load, self._set_load, lambda: f"{min(self.load, 9.9e37):+.6E}")
         self.setting(output, "on", switch, lambda on: words[on])
@@ -46,7 +55,9 @@ class Generator(Instrument):
     def delivered(self):
         """The amplitude and the offset at the LED's input."""
         scale = (1 + 50 / self.load) / (1 + 50 / self.wired_ohm)
-        return self.level * scale, self.offset * scale
+        # Modulation, or a second signal, may add as much again.
+        extra = 2 if any(value not in ("0", "NONE", "") for value in self.modes.values()) else 1
+        return extra * self.level * scale, self.offset * scale
 
     def period(self):
         """One turn of the output in volts, and how long it lasts."""
@@ -62,13 +73,16 @@ class Keysight33500(Generator):
 
     def __init__(self):
         super().__init__()
-        self.memory, self.rate = {}, 40e3
+        self.memory, self.rate, self.order = {}, 40e3, "NORM"
         self.basics("OUTPut#:LOAD", "OUTPut#")
         self.setting("SOURce#:FUNCtion", "shape", lambda text: choice(text, "SIN", "ARB"), str)
         self.setting("SOURce#:FREQuency", "frequency", partial(number, low=1e-6, high=30e6))
         self.add("SOURce#:VOLTage", self.set_amplitude, self.amplitude)
         self.setting("SOURce#:VOLTage:OFFSet", "offset")
-        self.setting("SOURce#:BURSt:STATe", "burst", switch)
+        self.switches("BURSt", "SWEep", "AM", "FM", "PM", "SUM")
+        self.mode_setting("SOURce#:COMBine:FEED", "NONE", "CH2")
+        self.setting("FORMat:BORDer", "order", lambda text: choice(text, "NORM", "SWAP"), str)
+        self.add("SOURce#:DATA:ARBitrary", self._store_floats)
         self.add("SOURce#:DATA:VOLatile:CLEar", lambda _: self.memory.clear())
         self.add("SOURce#:DATA:ARBitrary:DAC", self._store)
         self.add("SOURce#:FUNCtion:ARBitrary", self._select)
@@ -83,6 +97,13 @@ class Keysight33500(Generator):
         if not 8 <= len(codes) <= 65536 or np.abs(codes).max() > 32767:
             raise Refused('-222,"Data out of range"')
         self.memory[name] = codes / 32767
+
+    def _store_floats(self, arguments):
+        name, data = arguments
+        values = np.frombuffer(data, "<f4" if self.order == "SWAP" else ">f4")
+        if not (8 <= len(values) <= 2**24 and np.abs(values).max() <= 1):
+            raise Refused('-222,"Data out of range"')
+        self.memory[name.rstrip(",")] = values.astype(float)
 
     def _select(self, name):
         self.record = self.memory[choice(name, *self.memory)]
@@ -104,6 +125,8 @@ class TektronixAfg(Generator):
         self.setting("SOURce#:FREQuency:FIXed", "frequency", partial(number, low=1e-6, high=25e6))
         self.add("SOURce#:VOLTage:AMPLitude", self.set_amplitude, self.amplitude)
         self.setting("SOURce#:VOLTage:OFFSet", "offset", lambda text: number(text.removesuffix("V")))
+        self.switches("BURSt", "AM", "FM", "PM")
+        self.mode_setting("SOURce#:COMBine:FEED", "", "NOIS", "EXT")
         self.add("DATA:DATA", self._store)
         self.add("DATA:POINts", get=lambda: str(len(self.record)))
 
@@ -120,12 +143,29 @@ class TektronixAfg(Generator):
         return 1 / self.frequency
 
 
+class TektronixAfg1022(TektronixAfg):
+    """Its load is set on the front panel alone, and it lacks most of its bigger sibling's modes."""
+
+    identity = "TEKTRONIX,AFG1022,1731975,SCPI:99.0 FV:V1.2.3"
+
+    def __init__(self, reports_load=False):
+        super().__init__()
+        self.most_points = 8192
+        self._headers = [
+            (pattern, None, get if reports_load else None) if "IMP" in pattern.pattern else (pattern, put, get)
+            for pattern, put, get in self._headers
+            if not any(word in pattern.pattern for word in ("UNIT", "COMB"))
+        ]
+        self.unit = "VPP"
+
+
 class RigolDg1000z(Generator):
     identity = "Rigol Technologies,DG1062Z,DG1ZA000000001,03.01.12"
 
     def __init__(self):
         super().__init__()
         self.basics("OUTPut#:IMPedance", "OUTPut#[:STATe]", ("OFF", "ON"))
+        self.switches("BURSt", "SWEep", "MOD", "SUM", "HARMonic")
         self.add("SOURce#:APPLy:SINusoid", self._apply)
         self.add("SOURce#:APPLy", get=lambda: f'"{self.shape},{self.frequency:E},{self.amplitude()},{self.offset:E},0"')
 

@@ -89,7 +89,8 @@ class Lab:
 
     def close(self):
         for instrument in self.instruments:
-            lock_path(f"127.0.0.1:{instrument.port}").unlink(missing_ok=True)
+            for holder in ("", "guardian of "):
+                lock_path(f"{holder}127.0.0.1:{instrument.port}").unlink(missing_ok=True)
             instrument.unplug()
 
 
@@ -99,4 +100,4 @@ def assert_ramped_off(supply, step_a=0.02):
     flowing = np.array([entry.level * entry.on for entry in supply.log])
     assert flowing.max() > 0
     assert np.abs(np.diff(flowing)).max() <= step_a + 1e-9
-    assert supply.level == 0
+    assert supply.level == supply.least_a

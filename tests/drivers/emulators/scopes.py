@@ -74,7 +74,8 @@ class RigolDs1000z(Scope):
         self.setting("WAVeform:MODE", "mode", lambda text: choice(text, "RAW", "NORM"))
         self.setting("WAVeform:STARt", "first", lambda text: int(number(text, 1, self.depth)))
         self.setting("WAVeform:STOP", "last", lambda text: int(number(text, 1, self.depth)))
-        self.setting("ACQuire:MDEPth", "depth", self._depth)
+        self.setting("ACQuire:MDEPth", "depth", self._depth, str)
+        self.channels_on = 1
         for header, state in (("RUN", "AUTO"), ("STOP", "STOP"), ("SINGle", "WAIT")):
             self.add(header, lambda _, state=state: setattr(self, "state", state))
         self.add("TFORce", self._force)
@@ -87,7 +88,13 @@ class RigolDs1000z(Scope):
     def _depth(self, text):
         if self.state == "STOP":
             raise Refused('-221,"Settings conflict"')
-        return int(choice(text, "12000", "120000", "1200000", "12000000"))
+        # The channels share the memory. A depth that is not on the menu changes nothing, and is no error.
+        share = {1: 1, 2: 2, 3: 4, 4: 4}[self.channels_on]
+        return int(text) if int(text) * share in (12_000, 120_000, 1_200_000, 12_000_000) else self.depth
+
+    def scramble(self, rng):
+        super().scramble(rng)
+        self.channels_on = rng.randint(1, 4)
 
     def _force(self, _):
         if self.state == "WAIT":

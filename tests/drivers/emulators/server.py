@@ -5,6 +5,7 @@ import socket
 import threading
 import time
 from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
 
 from tests.drivers.emulators import vxi11
@@ -48,12 +49,13 @@ def block(data):
 
 def _block_in(message):
     """Where the header of a block starts, and where its data start and end."""
-    if not (start := re.match(rb"[ -~]*?#(\d)", message)):
+    if not (start := re.match(rb"[ -~]{0,80}?#(\d)", message)):
         return None
     first = start.end() + int(start[1])
     return start.end() - 2, first, first + int(message[start.end() : first])
 
 
+@cache
 def _pattern(header):
     """`SOURce#:CURRent[:LEVel]` takes either form of each word, and leaves out what is in brackets."""
     words = re.sub(r"([A-Z]+)([a-z]+)", lambda word: f"{word[1]}(?:{word[2]})?", header)
@@ -68,6 +70,8 @@ class Instrument:
     """The one that is wired up. Commands to another are refused."""
     on, level = False, 0.0
     vxi11 = unplugged = False
+    one_client = False
+    """Whether it turns a second connection away, as many instruments do."""
 
     def __init__(self):
         self.log, self.refused, self.errors = [], [], []
@@ -82,9 +86,17 @@ class Instrument:
         self.add("*OPC", get=lambda: "1")
         self.add("*CLS", lambda _: self.errors.clear())
         self.add("SYSTem:ERRor", get=lambda: self.errors.pop(0) if self.errors else '+0,"No error"')
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self.port = self._listener.getsockname()[1]
-        threading.Thread(target=self._accept, daemon=True).start()
+        self.modes = {}
+        """By header, the settings that only an earlier user would have changed."""
+        self._choices, self._listener = {}, None
+
+    @property
+    def port(self):
+        if self._listener is None:
+            self._listener = socket.create_server(("127.0.0.1", 0))
+            self._port = self._listener.getsockname()[1]
+            threading.Thread(target=self._accept, daemon=True).start()
+        return self._port
 
     @property
     def resource(self):
@@ -95,6 +107,21 @@ class Instrument:
 
     def setting(self, header, name, parse=number, show="{:+.8E}".format):
         self.add(header, lambda text: setattr(self, name, parse(text)), lambda: show(getattr(self, name)))
+
+    def mode_setting(self, header, *choices):
+        """It starts at the first choice."""
+        words = dict(zip(("OFF", "ON"), choices, strict=False)) if choices == ("0", "1") else {}
+
+        def put(text):
+            self.modes[header] = choice(words.get(text, text), *choices)
+
+        self.modes[header], self._choices[header] = choices[0], choices
+        self.add(header, put, lambda: self.modes[header] or '""')
+
+    def scramble(self, rng):
+        """Leave it as any earlier user might have, with its output off."""
+        self.modes = {header: rng.choice(choices) for header, choices in self._choices.items()}
+        self.errors = ['-410,"Query INTERRUPTED"'] * rng.randrange(3)
 
     def arguments(self, header, text):
         """A place for dialects that name the channel among the arguments."""
@@ -117,15 +144,19 @@ class Instrument:
 
     def unplug(self):
         self.unplugged = True
-        with suppress(OSError):
-            self._listener.shutdown(socket.SHUT_RDWR)
-        self._listener.close()
+        if self._listener is not None:
+            with suppress(OSError):
+                self._listener.shutdown(socket.SHUT_RDWR)
+            self._listener.close()
         self.hang_up()
 
     def _accept(self):
         with suppress(OSError):
             while True:
                 connection, _ = self._listener.accept()
+                if self.one_client and any(other.fileno() >= 0 for other in self._connections):
+                    connection.close()
+                    continue
                 self._connections.append(connection)
                 threading.Thread(target=self._serve, args=[connection], daemon=True).start()
 
@@ -137,8 +168,11 @@ class Instrument:
             while line := stream.readline():
                 if places := _block_in(line):
                     line += stream.read(max(0, places[2] + 1 - len(line)))
-                if reply := self._answer(line):
-                    connection.sendall(reply)
+                self.deliver(line, connection)
+
+    def deliver(self, message, connection):
+        if reply := self._answer(message):
+            connection.sendall(reply)
 
     def _answer(self, message):
         if self.unplugged:  # On Windows, a read that was already waiting outlives the shutdown.
