@@ -61,6 +61,8 @@ class Bench(Section):
 
     _origin: str = PrivateAttr("")
     _folder: Path = PrivateAttr(default_factory=Path)
+    _files: tuple[Path, ...] = PrivateAttr(())
+    """The files that it was read from, which nothing that is given this bench may write over."""
 
     @property
     def origin(self) -> str:

@@ -23,6 +23,7 @@ from hwloop.bench.shipped import shipped_benches, shipped_path
 from hwloop.channel.config import REPLACES
 from hwloop.channel.twin import read_weights
 from hwloop.errors import InputError
+from hwloop.inputs import noting_reads, reading, user_path
 from hwloop.phy.constellation import BITS_BY_NAME, read_table
 
 DEFAULT_BENCH = "sim-vlc"
@@ -38,8 +39,18 @@ def load_bench(name_or_path: BenchLike | None = None, overrides: Mapping[str, An
     `overrides` maps dotted keys to values; None unsets a key. Paths in a file are relative to the file, and paths in
     overrides to the working directory.
     """
-    if isinstance(name_or_path, Bench) and not overrides:
-        return name_or_path
+    with noting_reads() as files:
+        if isinstance(name_or_path, Bench):
+            for file in name_or_path._files:
+                reading(file)
+            if not overrides:
+                return name_or_path
+        bench = _load(name_or_path, overrides)
+    bench._files = tuple(files)
+    return bench
+
+
+def _load(name_or_path: BenchLike | None, overrides: Mapping[str, Any] | None) -> Bench:
     table, origin, folder = _source(name_or_path)
     stated, overridden = flatten(table), {tidy_key(key) for key in overrides or {}}
     _override(table, overrides or {})
@@ -83,13 +94,13 @@ def _source(name_or_path: BenchLike | None) -> tuple[dict[str, Any], str, Path]:
     """A bench's table, its origin, and the folder that its paths start from."""
     if isinstance(name_or_path, Bench):
         return deepcopy(name_or_path.table(derived=False)), name_or_path.origin, name_or_path._folder
-    path = _find(name_or_path or _default_bench())
+    path = reading(_find(name_or_path or _default_bench()))
     if not (table := _tidy(_read(path))):
         raise InputError(f"{path} has no settings. `hwloop init` gives a bench file to start from.")
     sweep = table.get("sweep")
     if isinstance(sweep, dict) and isinstance(names := sweep.get("waveform.modulation"), list):
         # Each point is made by an override, whose paths start from the working directory.
-        names[:] = [str(path.parent / name) if (path.parent / str(name)).is_file() else name for name in names]
+        names[:] = [str(file) if (file := _table_file(path.parent, name)) else name for name in names]
     return table, f"{path.stem} (shipped)" if path == shipped_path(path.stem) else str(path), path.parent
 
 
@@ -114,7 +125,13 @@ def _override(table: dict[str, Any], overrides: Mapping[str, Any]) -> None:
 def _embed_weights(table: dict[str, Any], folder: Path) -> None:
     twin = channel.get("twin") if isinstance(channel := table.get("channel"), dict) else None
     if isinstance(twin, dict) and "data" not in twin and isinstance(twin.get("weights"), str):
-        twin["data"] = read_weights(folder / twin["weights"])
+        twin["data"] = read_weights(reading(folder / user_path(twin["weights"])))
+
+
+def _table_file(folder: Path, name: Any) -> Path | None:
+    """The file of points that a modulation names, if there is one."""
+    path = folder / user_path(str(name))
+    return reading(path) if path.is_file() else None
 
 
 def with_seed(bench: Bench, seed: int | None = None) -> Bench:
@@ -144,7 +161,7 @@ def _default_bench() -> str:
 
 
 def _find(name: str | Path) -> Path:
-    for path in (Path(name), Path(f"{name}.toml")):
+    for path in (user_path(name), user_path(f"{name}.toml")):
         if path.is_file():
             return path
     if str(name).lower() in shipped_benches():
@@ -195,8 +212,8 @@ def _validate(table: dict[str, Any], folder: Path) -> Bench:
     waveform = table.get("waveform")
     if isinstance(waveform, dict) and "points" not in waveform:
         name = waveform.get("modulation")
-        if isinstance(name, str) and name not in BITS_BY_NAME and (folder / name).is_file():
-            waveform["points"] = read_table(folder / name)
+        if isinstance(name, str) and name not in BITS_BY_NAME and (file := _table_file(folder, name)):
+            waveform["points"] = read_table(file)
     devices, problems = _validate_devices(table)
     if problems:
         raise InputError("\n".join(problems.values()))

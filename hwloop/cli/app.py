@@ -12,7 +12,9 @@ import typer
 
 from hwloop import __version__
 from hwloop.cli.completion import complete_bench, complete_key
+from hwloop.cli.paths import CommandWithPaths, with_paths
 from hwloop.errors import HwloopError, InputError
+from hwloop.inputs import guarding_inputs
 
 if TYPE_CHECKING:
     from hwloop.bench.config import Bench
@@ -85,7 +87,8 @@ def command(name: str, group: typer.Typer = app) -> Callable[[Command], Command]
         @wraps(function)
         def guarded(*, context: typer.Context, debug: bool, **arguments: Any) -> None:
             try:
-                function(**arguments)
+                with guarding_inputs():
+                    function(**with_paths(arguments, context))
             except KeyboardInterrupt as interrupt:
                 _fail("Interrupted.", interrupt, 130)
             except (typer.Exit, BrokenPipeError):
@@ -107,7 +110,7 @@ def command(name: str, group: typer.Typer = app) -> Callable[[Command], Command]
         guarded.__signature__ = signature.replace(parameters=[*signature.parameters.values(), *extra])  # type: ignore[attr-defined]
         guarded.__annotations__ = {**function.__annotations__, "context": typer.Context, "debug": _Debug}
         # Given as the short help, the summary is wrapped in the list of commands, and not cut off.
-        group.command(name, short_help=function.__doc__)(guarded)
+        group.command(name, cls=CommandWithPaths, short_help=function.__doc__)(guarded)
         return function
 
     return register
