@@ -10,12 +10,12 @@ from matplotlib.ticker import NullFormatter
 from hwloop.arrays import Array
 from hwloop.capture.scoring import Score
 from hwloop.report import traces
-from hwloop.report.findings import Entry, Findings
+from hwloop.report.findings import Entry, Findings, each_opened
 from hwloop.report.labels import EBN0, UNCODED_EBN0, literal, title
 from hwloop.report.parts import chosen, lost_frames, name_ticks, new_panels, record_score
 from hwloop.report.style import THEORY, UPPER_BOUND, Plot, add_legend, draw_ber, series, styled
 from hwloop.report.sweep_figures import SweepAxis
-from hwloop.report.theory import MeasuredLink
+from hwloop.report.theory import is_flat, measured_ber
 
 _DASH: dict[str, Any] = {"linestyle": "", "marker": "_", "markersize": 14}
 _BOUND, _DEAD = "no errors: upper bound", "no frame arrived"
@@ -30,16 +30,12 @@ class Theory:
     @classmethod
     def of(cls, entries: list[Entry]) -> "Theory":
         """The textbook's holds only where a simulation set the noise, on a channel that neither slopes nor fades."""
-        is_textbook = all(entry.simulated and entry.value(EBN0) is not None for entry in entries)
-        measured = dict.fromkeys(entries, np.nan)
-        for entry in filter(lambda entry: entry.summary.frames_found, entries):
-            with entry.opened() as point:
-                link = MeasuredLink.of(point)
-                measured[entry] = link.ber(point.waveform.constellation)
-            is_textbook &= link.is_flat
-        if not is_textbook:
-            return cls(measured, is_textbook)
-        return cls({entry: float(_textbook(entry, entry.value(UNCODED_EBN0))) for entry in entries}, is_textbook)
+        alive = [entry for entry in entries if entry.summary.frames_found]
+        is_set = all(entry.simulated and entry.value(EBN0) is not None for entry in entries)
+        if is_set and all(is_flat(point) for _, point in each_opened(alive)):
+            return cls({entry: float(_textbook(entry, entry.value(UNCODED_EBN0))) for entry in entries}, True)
+        measured = {entry: measured_ber(point) for entry, point in each_opened(alive)}
+        return cls(dict.fromkeys(entries, np.nan) | measured, False)
 
 
 @styled

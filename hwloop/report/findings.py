@@ -59,6 +59,13 @@ class Entry:
             yield capture.points[self.index]
 
 
+def each_opened(entries: Sequence[Entry]) -> Iterator[tuple[Entry, Point]]:
+    """Each with its point, a file at a time. Opening a long sweep once for each point would be slow."""
+    for path in dict.fromkeys(entry.path for entry in entries):
+        with open_capture(path) as capture:
+            yield from ((entry, capture.points[entry.index]) for entry in entries if entry.path == path)
+
+
 @dataclass
 class CaptureFile:
     path: Path

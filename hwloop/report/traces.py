@@ -16,7 +16,7 @@ _BINS, _MOST_BINS = 512, 2**16
 _EXCERPTS, _SEGMENTS = 16, 16
 
 
-def _some_frames(point: Point, name: str, most: int = _FRAMES) -> Array:
+def some_frames(point: Point, name: str, most: int = _FRAMES) -> Array:
     """Rows of whole frames from all through the point."""
     rows, column = np.flatnonzero(point.frame_ok), point.column(name)
     return np.array([column[row] for row in rows[:: -(-len(rows) // most)]])
@@ -45,7 +45,7 @@ def spectrum(point: Point, band_hz: float | None) -> tuple[Array, Array]:
 
 def channel_response(point: Point) -> tuple[Array, Array]:
     """Each subcarrier's gain in dB, and its phase in degrees once the common phase and delay are taken out."""
-    gains = _some_frames(point, "channel")
+    gains = some_frames(point, "channel")
     places = np.arange(point.layout.modem.carriers)[point.layout.payload_carriers]
     # Each frame has its own phase and delay, so it is the steps between subcarriers that can be averaged.
     turns, gaps = gains[:, 1:] * gains[:, :-1].conj(), np.diff(places)
@@ -73,7 +73,7 @@ def evm_over_time(point: Point, simulated: bool) -> tuple[Array, Array]:
 def equalised_symbols(point: Point, most: int) -> Array:
     """The linear receiver's output, for frames whose payload is unknown."""
     frames = min(_FRAMES, -(-most // (point.waveform.symbols * point.waveform.carriers)))
-    inputs = (_some_frames(point, name, frames) for name in ("rx_symbols", "channel", "noise_variance"))
+    inputs = (some_frames(point, name, frames) for name in ("rx_symbols", "channel", "noise_variance"))
     return equalise(point.layout.modem, *inputs)[0].reshape(-1)[:most]
 
 
