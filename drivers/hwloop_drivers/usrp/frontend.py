@@ -16,6 +16,8 @@ _CONNECTOR_MODES = ("A", "B", "AB", "BA")
 """Of the LF and Basic boards: one real signal on connector A or B, or I and Q on both."""
 _TUNING_TOLERANCE_HZ = 100.0
 _LO_LOCK_S = 2.0
+_B2XX_CLOCK_HZ = (5e6, 61.44e6)
+_B2XX_MOST_DECIMATION = 512
 
 
 class FrontEnd:
@@ -36,6 +38,8 @@ class FrontEnd:
         info = getattr(usrp, f"get_usrp_{direction}_info")(self.channel)
         self.identity = f"USRP {info['mboard_id'].upper()}, serial {info['mboard_serial']}"
         self._is_ad936x = info["mboard_id"].upper().startswith(("B2", "E3"))
+        args = config.rx_args if direction == "rx" and config.rx_args is not None else config.args
+        self._chooses_clock = info["mboard_id"].upper().startswith("B2") and "master_clock_rate" not in args.lower()
 
     @property
     def antenna(self) -> str:
@@ -61,6 +65,11 @@ class FrontEnd:
             return False
         # A new rate can move the master clock, and with it the tuning and the filters.
         self._applied.clear()
+        if self._chooses_clock:
+            # Left to itself, a B2xx looks for a clock that also suits the other direction's old rate.
+            clock_hz = _b2xx_clock_hz(rate_hz)
+            if not math.isclose(clock_hz, self.master_clock_hz, abs_tol=1):
+                self.usrp.set_master_clock_rate(clock_hz, 0)
         self._set("rate", rate_hz)
         self._applied["rate"] = rate_hz
         return True
@@ -156,16 +165,27 @@ class FrontEnd:
 
         The keywords matter: a positional False picks the overload that takes a complex value.
         """
-        usrp, channel = self.usrp, self.channel
         if self.direction == "rx":
-            usrp.set_rx_dc_offset(enb=config.dc_correction, chan=channel)
+            self._set_correction("dc_correction", config.dc_correction, "dc_offset", enb=config.dc_correction)
             if self._is_ad936x:
-                usrp.set_rx_iq_balance(enb=config.iq_correction, chan=channel)
+                self._set_correction("iq_correction", config.iq_correction, "iq_balance", enb=config.iq_correction)
         if not self._is_ad936x:
             if not config.dc_correction:  # Switching the removal off only freezes its last estimate.
-                getattr(usrp, f"set_{self.direction}_dc_offset")(offset=0j, chan=channel)
+                self._set_correction("dc_correction", False, "dc_offset", offset=0j)
             if not config.iq_correction:
-                getattr(usrp, f"set_{self.direction}_iq_balance")(correction=0j, chan=channel)
+                self._set_correction("iq_correction", False, "iq_balance", correction=0j)
+
+    def _set_correction(self, key: str, wanted: bool, name: str, **value: complex) -> None:
+        """An N300, an N310 and an X4xx have no such setting, and always correct as their makers set them to."""
+        try:
+            getattr(self.usrp, f"set_{self.direction}_{name}")(**value, chan=self.channel)
+        except RuntimeError as error:
+            if "NotImplementedError" not in str(error):
+                raise
+            if not wanted:
+                raise InputError(
+                    f"radio.{key} = false: the {self.identity} cannot switch that correction off. Leave the key out."
+                ) from None
 
     def _require_within(self, key: str, value: Any, span: Any) -> None:
         low, high = span.start(), span.stop()
@@ -181,3 +201,10 @@ class FrontEnd:
 
     def _set(self, name: str, value: object) -> Any:
         return getattr(self.usrp, f"set_{self.direction}_{name}")(value, self.channel)
+
+
+def _b2xx_clock_hz(rate_hz: float) -> float:
+    """The highest power of two times the rate, for the half-band filters. As in UHD, a mere doubling is not taken."""
+    lowest_hz, highest_hz = _B2XX_CLOCK_HZ
+    factor = min(2.0 ** math.floor(math.log2(highest_hz / rate_hz)), _B2XX_MOST_DECIMATION)
+    return min(max(rate_hz * (factor if factor > 2 else 1), lowest_hz), highest_hz)

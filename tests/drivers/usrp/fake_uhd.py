@@ -33,7 +33,7 @@ class Radio:
 
     lab: object
     model: str
-    """B210, N210 or X310."""
+    """B210, N210, X310, N310 or X410."""
     board: str = "UBX"
     """Or LF, or Basic."""
     ppm: float = 0.0
@@ -46,12 +46,24 @@ class Radio:
     time_source: str = "internal"
 
     def __post_init__(self):
-        self.master_clock = {"B210": 16e6, "N210": 100e6, "X310": 200e6}[self.model]
+        self.master_clock = {"B210": 16e6, "N210": 100e6, "X310": 200e6, "N310": 125e6, "X410": 250e6}[self.model]
+        self.picks_clock = self.model == "B210"
         self.tx, self.rx = Side(self, "TX"), Side(self, "RX")
 
     @property
     def speed(self):
         return 1 if self.clock_source == "external" else 1 + Fraction(self.ppm) / 10**6
+
+    def set_clock(self, clock):
+        """That disturbs the tuning and the time."""
+        if clock != self.master_clock:
+            self.master_clock, self.uptime_s = clock, self.uptime_s + 0.37
+            self.tx.frequency = self.rx.frequency = math.nan
+            for side in (self.tx, self.rx):
+                side.rate = self.nearest_rate(side.rate)
+
+    def nearest_rate(self, rate):
+        return self.master_clock / min(max(round(self.master_clock / rate), 1), 512)
 
     def time_at(self, moment):
         return TimeSpec(Fraction(self.uptime_s) + moment * self.speed)
@@ -74,7 +86,7 @@ class Side:
         self.frequencies = {"LF": (-32e6, 32e6), "Basic": (-250e6, 250e6), "UBX": (10e6, 6e9)}[radio.board]
         self.rate, self.frequency, self.gain, self.bandwidth = 1e6, 0.0, 0.0, 40e6
         self.auto_dc, self.auto_iq, self.dc, self.iq = True, radio.model == "B210", 0j, 0j
-        self.streamer = None
+        self.streamer, self.rate_was_set = None, False
 
     @property
     def is_real(self):
@@ -103,11 +115,13 @@ class Direction:
 
     def set_rate(side, rate: float, chan: int = ALL):
         radio = side.radio
-        # A B210 picks a master clock to suit, which disturbs the tuning and the time.
-        if radio.model == "B210" and radio.master_clock != (clock := rate * 2 ** int(math.log2(61.44e6 / rate))):
-            radio.master_clock, radio.uptime_s = clock, radio.uptime_s + 0.37
-            radio.tx.frequency = radio.rx.frequency = math.nan
-        side.rate = radio.master_clock / min(max(round(radio.master_clock / rate), 1), 512)
+        if radio.picks_clock:
+            # The clock has to suit the other direction's rate too. If none can, the old one stays.
+            others = [round(other.rate) for other in (radio.tx, radio.rx) if other is not side and other.rate_was_set]
+            if (common := math.lcm(round(rate), *others)) <= 61.44e6:
+                factor = 2 ** int(math.log2(61.44e6 / common))
+                radio.set_clock(common * (1 if factor == 2 else factor))
+        side.rate, side.rate_was_set = radio.nearest_rate(rate), True
 
     def get_rate(side, chan: int = 0):
         return side.rate
@@ -201,6 +215,10 @@ class MultiUSRP:
             raise RuntimeError(f"LookupError: KeyError: No devices found for ----->\nDevice Address:\n    {args}\n")
         self._radio = found[0]
         self._radio.tx.streamer = self._radio.rx.streamer = None
+        self._radio.tx.rate_was_set = self._radio.rx.rate_was_set = False
+        self._radio.picks_clock = self._radio.model == "B210"
+        if "master_clock_rate=" in args:
+            self.set_master_clock_rate(float(args.partition("master_clock_rate=")[2].partition(",")[0]))
 
     def get_usrp_rx_info(self, chan: int = 0):
         return {"mboard_id": self._radio.model, "mboard_serial": f"F{self._radio.model}"}
@@ -209,6 +227,12 @@ class MultiUSRP:
 
     def get_master_clock_rate(self, mboard: int = 0):
         return self._radio.master_clock
+
+    def set_master_clock_rate(self, rate: float, mboard: int = ALL):
+        if self._radio.model == "B210":
+            assert 5e6 <= rate <= 61.44e6
+            self._radio.picks_clock = False
+            self._radio.set_clock(rate)
 
     # A positional False is the complex value 0, and leaves the automatic correction on.
     def set_rx_dc_offset(self, offset: complex | bool = 0j, chan: int = 0, *, enb: bool | None = None):
@@ -225,6 +249,8 @@ class MultiUSRP:
         self._correct(self._radio.tx, "iq", correction, None)
 
     def _correct(self, side, name, value, enabled):
+        if self._radio.model in ("N310", "X410"):
+            raise RuntimeError("RuntimeError: NotImplementedError: this correction is not supported on this radio")
         if enabled is not None:
             setattr(side, f"auto_{name}", enabled)
         elif self._radio.model == "B210":

@@ -167,6 +167,33 @@ def test_a_b210_is_tuned_again_after_its_master_clock_moves(plug, tmp_path):
     assert_clean(run_capture(bench_on(plug("B210")), tmp_path / "a.h5", sweep={"waveform.bandwidth_hz": [1e6, 3e6]}))
 
 
+@pytest.mark.parametrize("rates_msps", [(16, 20), (12, 14), (8, 9), (61.44, 0.1, 30, 7.68)])
+def test_a_b210_goes_from_any_rate_to_any_other(plug, rates_msps):
+    radio = plug("B210")
+    benches = [load_bench(bench_on(radio), {"waveform.bandwidth_hz": rate * 1e6 / 2}) for rate in rates_msps]
+    with open_bench(benches[0]) as rig:
+        for bench, rate in zip(benches, rates_msps, strict=True):
+            rig.apply(bench)
+            assert (radio.tx.rate, radio.rx.rate) == pytest.approx((rate * 1e6, rate * 1e6))
+            assert radio.tx.frequency == radio.rx.frequency == bench.radio.frequency_hz
+
+
+def test_a_b210_keeps_a_master_clock_that_its_args_state(plug):
+    radio = plug("B210")
+    with open_bench(load_bench(bench_on(radio), {"radio.args": f"{radio.args},master_clock_rate=24e6"})):
+        assert (radio.master_clock, radio.rx.rate) == (24e6, 2e6)
+
+
+@pytest.mark.parametrize("model", ["N310", "X410"])
+def test_a_radio_with_no_corrections_to_set_runs_unless_it_is_asked_to(plug, tmp_path, model):
+    bench = load_bench(bench_on(plug(model)), {"waveform.bandwidth_hz": 1.25e6})
+    assert_clean(run_capture(bench, tmp_path / "a.h5"))
+    for key in ("dc_correction", "iq_correction"):
+        with pytest.raises(InputError, match=f"radio.{key} = false: the USRP {model}"):  # noqa: SIM117
+            with open_bench(load_bench(bench, {f"radio.{key}": False})):
+                pass
+
+
 def test_a_b210s_tracking_loops_can_be_switched_off(plug):
     radio = plug("B210")
     with open_bench(bench_on(radio, dc_correction=False, iq_correction=False)) as rig:
