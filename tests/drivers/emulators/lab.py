@@ -1,5 +1,7 @@
 """Emulated instruments wired together: a supply and a generator on the simulated LED, and a scope on its detector."""
 
+import random
+
 import numpy as np
 from scipy import signal
 
@@ -35,6 +37,7 @@ class Lab:
         self.vxi11 = False
         """Whether the instruments added from now on speak VXI-11, and not plain text on a socket."""
         self.channel = load_bench("sim-vlc").channel
+        self.random = random.Random(5)
         self._rng = np.random.default_rng(5)
 
     def _add(self, table, driver, kinds):
@@ -49,8 +52,8 @@ class Lab:
         self.supply = self._add("bias", driver, SUPPLIES)
         return self.supply
 
-    def add_generator(self, driver="keysight-33500", table="ac"):
-        self.generators.append(self._add(table, driver, GENERATORS))
+    def add_generator(self, driver="keysight-33500", table="ac", kind=None):
+        self.generators.append(self._add(table, driver, {driver: kind} if kind else GENERATORS))
         self.settings[f"{table}.load"] = 50
         return self.generators[-1]
 
