@@ -19,8 +19,8 @@ _MOST_RANK = 40
 _NEGLIGIBLE = 3e-4
 """A part of the image that is this weak (-70 dB) is left in."""
 _RIDGES = np.logspace(-6, -1, 11)
-_MOST_NOISE = 1.012
-"""SEFDM's `C` is singular, so its image is cancelled only as deeply as raises the noise by this much (0.05 dB)."""
+_MOST_NOISE = 1.005
+"""SEFDM's `C` is singular, so its image is cancelled only as deeply as raises the noise by this much (0.02 dB)."""
 
 
 class Mirror:
@@ -33,13 +33,28 @@ class Mirror:
         offsets = (np.arange(carriers) - (carriers - 1) / 2) * spacing
         sums = diric(2 * np.pi * (2 * (centre + offsets[0]) + spacing * np.arange(2 * carriers - 1)), size)
         shapes, strengths = _strongest_parts(hankel(sums[:carriers], sums[carriers - 1 :]))
-        weights = _least_squares(shapes, strengths, size, spacing)
+        weights, ridge = _least_squares(shapes, strengths, size, spacing)
+        self.shapes = shapes
+        self.strengths = strengths
+        """`K` is `shapes diag(strengths) shapes.T`."""
+        self.ridge = ridge
+        self.to_middle = phasor(offsets * (size - 1) / 2)
+        """What refers each carrier's phase to the middle of the window, apart from the mixer's phase there."""
         kept = np.abs(strengths) > _NEGLIGIBLE
         kept |= np.linalg.norm(weights, axis=1).max(axis=0) > 30 * _NEGLIGIBLE
-        to_middle = phasor(offsets * (size - 1) / 2)
         self.rank = int(kept.sum())
-        self._measures = (to_middle[:, None] * np.hstack(list(weights[..., kept]))).astype(np.complex64)
-        self._shapes = (shapes[:, kept].T * to_middle.conj()).astype(np.complex64)
+        self._measures = (self.to_middle[:, None] * np.hstack(list(weights[..., kept]))).astype(np.complex64)
+        self._shapes = (shapes[:, kept].T * self.to_middle.conj()).astype(np.complex64)
+        self._size = size
+        self._spacing = spacing
+
+    def own(self) -> Array:
+        """`C`."""
+        return _own(len(self.shapes), self._size, self._spacing)
+
+    def left(self, amplitudes: Array, cycles: Array) -> Array:
+        """What remains of the image of those `amplitudes`, once `image` has been subtracted."""
+        return np.float32(self.ridge) * self.image(amplitudes, cycles)
 
     def image(self, outputs: Array, cycles: Array) -> Array:
         """Its share of the matched filter's `outputs` `(frames, rows, carriers)`.
@@ -47,7 +62,7 @@ class Mirror:
         `cycles` `(frames, rows)` is the mixer's phase in the middle of each window.
         """
         turn = phasor(cycles).reshape(-1, 1)
-        measured = (outputs.reshape(len(turn), -1) @ self._measures) * turn
+        measured = (outputs.reshape(-1, outputs.shape[-1]) @ self._measures) * turn
         amounts = (measured[:, : self.rank].real - 1j * measured[:, self.rank :].imag) * turn.conj()
         return np.asarray(amounts @ self._shapes).reshape(outputs.shape)
 
@@ -84,12 +99,12 @@ def _strongest_parts(matrix: Array) -> tuple[Array, Array]:
     return basis @ vectors[:, kept], values[kept]
 
 
-def _least_squares(shapes: Array, strengths: Array, size: int, spacing: float) -> Array:
-    """`(C +- K + ridge)^-1 K shapes`, `(2, carriers, parts)`: how much of each shape the image puts in each rail."""
+def _least_squares(shapes: Array, strengths: Array, size: int, spacing: float) -> tuple[Array, float]:
+    """`(C +- K + ridge)^-1 K shapes` `(2, carriers, parts)`, which measures the image in each rail, and the ridge."""
     carriers = len(shapes)
     if abs(spacing * size - 1) < 1e-12:
         # A carrier that an offset has moved onto 0 Hz has lost one rail, which must not be divided by.
-        return np.stack([shapes * strengths / np.maximum(1 + sign * strengths, 0.1) for sign in (1, -1)])
+        return np.stack([shapes * strengths / np.maximum(1 + sign * strengths, 0.1) for sign in (1, -1)]), 0.0
     energies, modes = _modes(carriers, size, spacing)
     shapes = modes.T @ shapes
     for ridge in _RIDGES:
@@ -105,11 +120,15 @@ def _least_squares(shapes: Array, strengths: Array, size: int, spacing: float) -
             rails.append(weights)
         if noise <= _MOST_NOISE * carriers:
             break
-    return np.asarray(modes @ np.stack(rails))
+    return modes @ np.stack(rails), float(ridge)
 
 
 @lru_cache(maxsize=4)
 def _modes(carriers: int, size: int, spacing: float) -> tuple[Array, Array]:
     """The eigenvalues and eigenvectors of `C`."""
-    energies, modes = np.linalg.eigh(toeplitz(diric(2 * np.pi * spacing * np.arange(carriers), size)))
+    energies, modes = np.linalg.eigh(_own(carriers, size, spacing))
     return np.maximum(energies, 0), modes
+
+
+def _own(carriers: int, size: int, spacing: float) -> Array:
+    return np.asarray(toeplitz(diric(2 * np.pi * spacing * np.arange(carriers), size)))

@@ -27,6 +27,8 @@ class Modem(Hashable, Protocol):
     alpha: float
     prefix: int
     """The delay spread, in samples, that a row absorbs."""
+    short_prefix: bool
+    """Whether there are several carriers, and a prefix too short to hide a timing error of a sample or so."""
     taper: int
     """Samples at the start of the prefix that a transmitter may have faded in."""
     row_samples: int
@@ -61,6 +63,7 @@ class Multicarrier:
         self.carriers, self.size, self.oversampling, self.alpha = carriers, size, oversampling, alpha
         self.prefix, self.lead, self.taper = prefix, prefix, taper
         self.row_samples = size + prefix
+        self.short_prefix = prefix < 2 * oversampling + 2
         self._spacing = alpha / size
         self.frequencies = (np.arange(carriers) - (carriers - 1) / 2) * self._spacing
         self._synthesis = ChirpZ(carriers, self.row_samples, self._spacing)
@@ -90,10 +93,12 @@ class Multicarrier:
         return out
 
     def demodulate(self, samples: Array, times: Array, mixer: Mixer, stretch: Array | None = None) -> Array:
-        after = self._analysis.after * np.float32(_gain(samples) * self.carriers**0.5 / self.size)
-        if stretch is not None and (occupied := self._occupied(samples, mixer)) < _LEAST_GUARDED:
-            return self._demodulate_stretched(samples, times, mixer, stretch, occupied, after)
+        if stretch is not None:
+            for middle in (0.0, 0.5):
+                if (occupied := self._occupied(samples, mixer, middle)) < _LEAST_GUARDED:
+                    return self._demodulate_stretched(samples, times, mixer, stretch, occupied, middle)
         starts = np.rint(times)
+        after = self._after_analysis(samples)
         sums = self._analysis.core(mixer.cut(samples, starts, self.size, self._shift), trim=False)
         if np.isrealobj(samples) and (mirrors := mirrors_at(self.carriers, self.size, self._spacing, mixer.cfo)):
             sums = sums[..., : self.carriers] * after
@@ -105,30 +110,32 @@ class Multicarrier:
         return outputs
 
     def _demodulate_stretched(
-        self, samples: Array, times: Array, mixer: Mixer, stretch: Array, occupied: float, after: Array
+        self, samples: Array, times: Array, mixer: Mixer, stretch: Array, occupied: float, middle: float
     ) -> Array:
+        """A real signal stays real while it is read, so that its image keeps step. `middle` 0.5 reverses its band."""
         positions = times[..., None] + stretch[:, None, None] * np.arange(self.size)
         along = positions.reshape(len(times), -1)
-        band_limit = interpolator(occupied=min(1.2 * occupied, 0.9))
+        # Without a prefix to hold it, the whole spectrum of a symbol's edge must be read rightly.
+        band_limit = interpolator(occupied=_LEAST_GUARDED if self.short_prefix else min(1.2 * occupied, _LEAST_GUARDED))
+        after = self._after_analysis(samples)
         if not np.isrealobj(samples):
             windows = _read_between(band_limit, samples, along, mixer).reshape(positions.shape)
             return np.asarray(self._analysis.core(windows * self._shift) * after)
-        # The signal stays real while it is read, so that its image keeps in step. The upper half band is read reversed.
-        reverse = replace(mixer, cfo=np.full(len(times), round(2 * float(np.median(mixer.cfo))) / 2))
-        rest = replace(mixer, cfo=mixer.cfo - reverse.cfo)
-        windows = _read_between(band_limit, samples, along, reverse) * phasor(-rest.cycles(along))
+        first = replace(mixer, cfo=np.full(len(times), middle))
+        rest = replace(mixer, cfo=mixer.cfo - middle)
+        windows = _read_between(band_limit, samples, along, first) * phasor(-rest.cycles(along))
         outputs: Array = self._analysis.core(windows.reshape(positions.shape) * self._shift) * after
         mirrors = mirrors_at(self.carriers, self.size, self._spacing, rest.cfo * stretch)
         remove_mirrors(mirrors, outputs, rest.cycles(positions.mean(axis=2)))
         return outputs
 
-    def _occupied(self, samples: Array, mixer: Mixer) -> float:
-        """The part of the sampled band that an interpolator must pass."""
+    def _after_analysis(self, samples: Array) -> Array:
+        return np.asarray(self._analysis.after * np.float32(_gain(samples) * self.carriers**0.5 / self.size))
+
+    def _occupied(self, samples: Array, mixer: Mixer, middle: float) -> float:
+        """The part of the sampled band that an interpolator must pass, around `middle` for a real signal."""
         width = self.alpha / self.oversampling
-        if not np.isrealobj(samples):
-            return width
-        doubled = 2 * float(np.median(mixer.cfo))
-        return width + abs(doubled - round(doubled))
+        return width + 2 * abs(float(np.median(mixer.cfo)) - middle) if np.isrealobj(samples) else width
 
     def correlate(self, grid: Array) -> Array:
         return grid if self.alpha == 1 else self._correlate(grid)
@@ -143,6 +150,7 @@ class SingleCarrier:
     carriers = 1
     alpha = 1.0
     prefix = taper = 0
+    short_prefix = False
     frequencies = np.zeros(1)
 
     def __init__(self, oversampling: int, rolloff: float) -> None:

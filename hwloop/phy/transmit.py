@@ -8,10 +8,13 @@ from hwloop.phy.identity import Stream
 from hwloop.phy.layout import Layout
 
 
-def build_frames(layout: Layout, stream: Stream, numbers: Array, payload: Array | None = None) -> Array:
+def build_frames(
+    layout: Layout, stream: Stream, numbers: Array, payload: Array | None = None, gains: Array | None = None
+) -> Array:
     """Complex64 `(frames, layout.length)` at the waveform's level, not yet clipped. A real signal has Q = 0.
 
-    `payload` `(frames, symbols, carriers)` replaces the points that the frames' identities give.
+    `payload` `(frames, symbols, carriers)` replaces the points that the frames' identities give, and `gains`
+    `(carriers,)` multiplies every row.
     """
     require_sendable(layout)
     waveform, modem = layout.waveform, layout.modem
@@ -26,6 +29,8 @@ def build_frames(layout: Layout, stream: Stream, numbers: Array, payload: Array 
         for part in cache_slices(len(numbers), layout.length):
             grid = np.empty((len(known[part]), len(layout.row_times), modem.carriers), np.complex64)
             grid[:, layout.known_rows], grid[:, layout.payload_rows] = known[part], payload[part]
+            if gains is not None:
+                grid *= gains
             baseband = modem.modulate(grid, waveform.rms, frames[part])
             if waveform.is_real:
                 baseband *= carrier

@@ -36,6 +36,9 @@ class Moments:
         ratio = complex(square.sum() / energy)
         if abs(square.mean()) ** 2 * square.size < 12 * square.var() or abs(ratio) > 0.9:
             return 0
+        # A constellation with a mean sends a pulse in each symbol, which is improper in a few pieces only.
+        if np.median((square * np.conj(ratio)).real) < 0.5 * (square.mean() * np.conj(ratio)).real:
+            return 0
         return ratio / (1 + float(np.sqrt(1 - abs(ratio) ** 2)))
 
 
