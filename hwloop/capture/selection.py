@@ -21,23 +21,33 @@ def select_points(
     capture: Capture, points: PointChoice = None, where: Mapping[str, Any] | None = None, *, pool: bool = True
 ) -> list[Point]:
     """The chosen points, at least one. Unless `pool`, several points must have been asked for."""
-    chosen = [capture.points[index] for index in _indices(capture, points)]
-    for key, wanted in (where or {}).items():
-        values = [point.settings.get(key) for point in chosen]
-        if all(value is None for value in values):
-            nearest = get_close_matches(key, {known for point in chosen[:1] for known in point.settings}, 1, 0.5)
-            raise InputError(f"{capture.path} has no setting {key}." + "".join(f" Did you mean {n}?" for n in nearest))
-        chosen = [point for point, value in zip(chosen, values, strict=True) if _same(value, wanted)]
-        if not chosen:
-            held = ", ".join(dict.fromkeys(map(str, values)))
-            raise InputError(f"No chosen point of {capture.path} has {key} = {wanted}. They have {held}.")
-    if not chosen:
-        raise InputError(f"{capture.path} holds no points.")
+    chosen = [capture.points[index] for index in select_indices(capture, points, where)]
     if not pool and points is None and len({point.attributes["bench"] for point in chosen}) > 1:
         raise InputError(
             f"{capture.path} has {len(chosen)} sweep points to choose from. Take one with --points or --where, "
             "or pool them with --points all."
         )
+    return chosen
+
+
+def select_indices(capture: Capture, points: PointChoice, where: Mapping[str, Any] | None) -> list[int]:
+    """The indices of the chosen points, at least one. The capture need not hold its points."""
+
+    def settings(index: int) -> dict[str, Any]:
+        return (capture.points[index] if capture.points else capture.point(index)).settings
+
+    chosen = _indices(capture, points)
+    for key, wanted in (where or {}).items():
+        values = [settings(index).get(key) for index in chosen]
+        if all(value is None for value in values):
+            nearest = get_close_matches(key, {known for index in chosen[:1] for known in settings(index)}, 1, 0.5)
+            raise InputError(f"{capture.path} has no setting {key}." + "".join(f" Did you mean {n}?" for n in nearest))
+        chosen = [index for index, value in zip(chosen, values, strict=True) if _same(value, wanted)]
+        if not chosen:
+            held = ", ".join(dict.fromkeys(map(str, values)))
+            raise InputError(f"No chosen point of {capture.path} has {key} = {wanted}. They have {held}.")
+    if not chosen:
+        raise InputError(f"{capture.path} holds no points.")
     return chosen
 
 
@@ -51,7 +61,7 @@ def _is_all(points: PointChoice) -> bool:
 
 
 def _indices(capture: Capture, points: PointChoice) -> list[int]:
-    count = len(capture.points)
+    count = capture.point_count
     if _is_all(points):
         return list(range(count))
     parts = points.split(",") if isinstance(points, str) else points if isinstance(points, Iterable) else [points]

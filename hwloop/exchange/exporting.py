@@ -3,26 +3,29 @@
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from hwloop.bench.signals import interruptible
 from hwloop.capture.column import Column
-from hwloop.capture.reader import Capture, Point, open_capture
-from hwloop.capture.selection import PointChoice, select_points
+from hwloop.capture.reader import Capture, Point
+from hwloop.capture.selection import PointChoice, select_indices
 from hwloop.capture.summary import summarise_point
 from hwloop.errors import InputError
 from hwloop.exchange.generating import SIGMF_SUFFIXES
 from hwloop.exchange.numpy_files import write_npz
-from hwloop.exchange.origin import Origin
-from hwloop.exchange.recording import Batched
-from hwloop.exchange.tables import Rows, write_table
+from hwloop.exchange.origin import Origin, PointOrigin, variable_name
+from hwloop.exchange.recording import Batched, NamedValues
+from hwloop.exchange.spool import spooling
+from hwloop.exchange.tables import write_table
 from hwloop.exchange.variables import ORIGIN
-from hwloop.files import replacing, require_space
+from hwloop.files import replacing, require_folder, require_space
 from hwloop.inputs import require_not_input, takes_paths
 from hwloop.modelfile import ModelFile, read_model
 from hwloop.phy.constellation import bits_per_symbol, unit_power
@@ -64,8 +67,8 @@ def export(
         if points is not None or where:
             raise InputError(f"{source} is a model, and has no points. Leave --points and --where out.")
         return _export_model(source, read_model(source), path, force)
-    with open_capture(source) as capture:
-        chosen = select_points(capture, points, where)
+    with interruptible(), Capture(source, hold_points=False) as capture:
+        chosen = _Chosen(capture, select_indices(capture, points, where))
         counted = "1 point" if len(chosen) == 1 else f"{len(chosen)} points"
         counted += " (simulated)" if capture.simulated else ""
         if path.suffix.lower() == ".csv":
@@ -74,7 +77,22 @@ def export(
         if path.suffix.lower() in SIGMF_SUFFIXES:
             written = _export_sigmf(capture, chosen, path, force)
             return Exported(list(map(str, written)), f"the samples of {counted}, with frames as annotations")
-        return _arrays(path, _variables(capture, chosen), f"the samples, symbols and labels of {counted}", force)
+        variables = partial(_variables, capture, chosen)
+        return _arrays(path, variables, f"the samples, symbols and labels of {counted}", force)
+
+
+@dataclass(frozen=True)
+class _Chosen:
+    """Points that are read as they are needed, so that memory does not grow with their number."""
+
+    capture: Capture
+    indices: list[int]
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __iter__(self) -> Iterator[Point]:
+        return map(self.capture.point, self.indices)
 
 
 def _is_model(path: Path) -> bool:
@@ -85,49 +103,58 @@ def _is_model(path: Path) -> bool:
         return file.read(9)[8:] == b"{"
 
 
-def _table(path: Path, rows: Rows, contents: str, force: bool) -> Exported:
-    with replacing(path, force) as scratch:
-        write_table(scratch, rows)
+def _table(path: Path, rows: Iterable[Mapping[str, Any]], contents: str, force: bool) -> Exported:
+    with replacing(path, force) as scratch, spooling(scratch) as spool:
+        spool.extend(rows)
+        write_table(scratch, spool)
     return Exported([str(path)], contents)
 
 
-def _arrays(path: Path, variables: Mapping[str, Any], contents: str, force: bool) -> Exported:
+def _arrays(path: Path, variables: Callable[[], NamedValues], contents: str, force: bool) -> Exported:
     with replacing(path, force) as scratch:
         if path.suffix.lower() == ".mat":
             from hwloop.exchange.matlab import write_matlab
 
             write_matlab(scratch, variables)
         else:
-            write_npz(scratch, variables)
+            write_npz(scratch, variables())
     return Exported([str(path)], contents)
 
 
-def _metrics(capture: Capture, points: list[Point]) -> Rows:
-    rows = []
+def _metrics(capture: Capture, points: _Chosen) -> Iterator[dict[str, Any]]:
+    swept = capture.swept
     for point in points:
         summary, settings = summarise_point(point), point.settings
         notes = [key for key in settings if key.startswith("notes.")]
-        first = {key: settings.get(key) for key in [*capture.swept, *notes]}
+        first = {key: settings.get(key) for key in [*swept, *notes]}
         faults = ", ".join(f"{name} x {count}" for name, count in summary.faults.items())
         figures = {name: summary[name] for name in _METRICS} | {"faults": faults, "simulated": capture.simulated}
-        rows.append({"point": point.index} | first | figures | settings)
-    return rows
+        yield {"point": point.index} | first | figures | settings
 
 
-def _variables(capture: Capture, points: list[Point]) -> dict[str, Any]:
-    origin = Origin.of(capture, points)
-    variables: dict[str, Any] = {ORIGIN: origin.model_dump_json(), "simulated": capture.simulated}
+def _variables(capture: Capture, points: _Chosen) -> Iterator[tuple[str, Any]]:
+    origins = []
+    swept: dict[str, list[Any]] = {key: [] for key in capture.swept} if len(points) > 1 else {}
     for point in points:
         arrays: dict[str, Any] = {name: _batched(point.column(name)) for name in point.datasets if name != "bursts"}
         arrays |= {"sample_rate_hz": point.sample_rate_hz, "bench": point.attributes["bench"]}
-        variables |= {origin.variable(name, point.index): array for name, array in arrays.items()}
+        for name, array in arrays.items():
+            yield variable_name(name, point.index, len(points)), array
+        origins.append(PointOrigin.of(point).model_dump(exclude={"bench"}))
+        settings = point.settings if swept else {}
+        for key, values in swept.items():
+            values.append(settings.get(key))
+    yield ORIGIN, json.dumps(_origin(capture, origins), separators=(",", ":"))
+    yield "simulated", capture.simulated
     if len(points) > 1:
-        variables["points"] = [point.index for point in points]
-        for key in capture.swept:
-            values = [point.settings.get(key) for point in points]
-            if all(isinstance(value, int | float) for value in values):
-                variables[_identifier(key)] = np.array(values, float)
-    return variables
+        yield "points", points.indices
+    numeric = {key: values for key, values in swept.items() if all(isinstance(value, int | float) for value in values)}
+    yield from {_identifier(key): np.array(values, float) for key, values in numeric.items()}.items()
+
+
+def _origin(capture: Capture, points: list[dict[str, Any]]) -> dict[str, Any]:
+    """An `Origin` as JSON values."""
+    return Origin.of(capture, []).model_dump() | {"points": points}
 
 
 def _batched(column: Column) -> Batched:
@@ -139,35 +166,41 @@ def _identifier(name: str) -> str:
     return re.sub(r"^(?![A-Za-z])", "x", re.sub(r"\W", "_", name, flags=re.ASCII))[:63]
 
 
-def _export_sigmf(capture: Capture, points: list[Point], path: Path, force: bool) -> list[Path]:
+def _export_sigmf(capture: Capture, points: _Chosen, path: Path, force: bool) -> list[Path]:
     from hwloop.exchange.sigmf_files import frame_annotation, write_sigmf
 
-    if len(rates := {point.sample_rate_hz for point in points}) > 1:
-        raise InputError(
-            f"SigMF has one sample rate, and these points of {capture.path} have {len(rates)}. "
-            "Choose among them with --points or --where."
+    require_folder(path)
+    with spooling(path) as segments, spooling(path) as annotations, spooling(path) as origins:
+        rates = set()
+        offset = 0
+        for point in points:
+            rates.add(point.sample_rate_hz)
+            segments.append(_segment(point, offset))
+            annotations.extend(frame_annotation(*frame) for frame in sorted(_frames(point, offset)))
+            origins.append(PointOrigin.of(point).model_dump())
+            offset += len(point.rx_samples)
+        if len(rates) > 1:
+            raise InputError(
+                f"SigMF has one sample rate, and these points of {capture.path} have {len(rates)}. "
+                "Choose among them with --points or --where."
+            )
+        return write_sigmf(
+            path,
+            (batch for point in points for batch in point.rx_samples.batches()),
+            "cf32",
+            rates.pop(),
+            description=f"{'Simulated' if capture.simulated else 'Received'} samples from {capture.path.name}",
+            captures=segments,
+            annotations=annotations,
+            origin=_origin(capture, origins),
+            force=force,
         )
-    segments, annotations, offset = [], [], 0
-    for point in points:
-        segments.append(_segment(point, offset))
-        annotations += [frame_annotation(*frame) for frame in _frames(point, offset)]
-        offset += len(point.rx_samples)
-    return write_sigmf(
-        path,
-        (batch for point in points for batch in point.rx_samples.batches()),
-        "cf32",
-        rates.pop(),
-        description=f"{'Simulated' if capture.simulated else 'Received'} samples from {capture.path.name}",
-        captures=segments,
-        annotations=annotations,
-        origin=Origin.of(capture, points),
-        force=force,
-    )
 
 
 def _segment(point: Point, offset: int) -> dict[str, Any]:
     segment: dict[str, Any] = {"core:sample_start": offset, "hwloop:point": point.index}
-    if frequency_hz := point.settings.get("radio.rx_frequency_hz") or point.settings.get("radio.frequency_hz"):
+    settings = point.settings
+    if frequency_hz := settings.get("radio.rx_frequency_hz") or settings.get("radio.frequency_hz"):
         segment["core:frequency"] = frequency_hz
     if len(times := point.bursts["utc_s"]) and math.isfinite(times[0]):
         segment["core:datetime"] = f"{datetime.fromtimestamp(times[0], UTC):%Y-%m-%dT%H:%M:%S.%f}Z"
@@ -192,7 +225,7 @@ def _export_model(source: Path, model: ModelFile, path: Path, force: bool) -> Ex
         variables |= {} if constellation is None else {"constellation": constellation}
         variables |= {f"history_{_identifier(name)}": np.array(curve, float) for name, curve in model.history.items()}
         variables["model"] = json.dumps({"kind": model.kind, "config": model.config})
-        return _arrays(path, variables, f"the {len(model.tensors)} arrays of a {model.kind} model", force)
+        return _arrays(path, variables.items, f"the {len(model.tensors)} arrays of a {model.kind} model", force)
     if path.suffix.lower() != ".csv" or constellation is None:
         remedy = ".mat or .npz" if constellation is None else ".mat or .npz, or its constellation as .csv"
         raise InputError(

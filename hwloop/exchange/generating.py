@@ -128,7 +128,7 @@ def _write(path: Path, chunks: Iterator[Array], dtype: str, bench: Bench, force:
         if suffix == ".mat":
             from hwloop.exchange.matlab import write_matlab
 
-            write_matlab(scratch, {"tx_samples": values, "sample_rate_hz": waveform.sample_rate_hz})
+            write_matlab(scratch, {"tx_samples": values, "sample_rate_hz": waveform.sample_rate_hz}.items)
             return
         with scratch.open("wb") as file:
             if suffix == ".npy":

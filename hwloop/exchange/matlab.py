@@ -1,8 +1,9 @@
 """MATLAB's .mat files: versions 4 to 7 through SciPy, and 7.3, which is HDF5, through h5py."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,8 @@ import scipy.io
 from scipy.io.matlab import MatlabFunction, MatlabOpaque
 
 from hwloop.arrays import Array
-from hwloop.exchange.recording import Batched, Contents, Name
+from hwloop.capture.hdf5 import open_hdf5
+from hwloop.exchange.recording import Batched, Contents, Name, NamedValues
 from hwloop.exchange.variables import Variables
 
 LARGEST_V5_BYTES = 2**28
@@ -105,19 +107,25 @@ def _add_hdf5(variables: Variables, name: Name, node: Any, depth: int = 0) -> No
         variables.add(name, node)
 
 
-def write_matlab(path: Path, variables: Mapping[str, Any]) -> None:
-    """Arrays, which may be `Batched`, keep their axes, and vectors become columns. Complex numbers are MATLAB's own."""
-    texts = {name: value for name, value in variables.items() if isinstance(value, str)}
-    arrays = {name: Batched.of(value) for name, value in variables.items() if name not in texts}
-    if sum(array.nbytes for array in arrays.values()) <= LARGEST_V5_BYTES:
-        whole: dict[str, Any] = {name: array.whole() for name, array in arrays.items()}
-        scipy.io.savemat(path, whole | texts, appendmat=False, oned_as="column")
+def write_matlab(path: Path, variables: Callable[[], NamedValues]) -> None:
+    """Arrays keep their axes, and vectors become columns. Complex numbers are MATLAB's own.
+
+    `variables` is called twice: the first time to see how large they are.
+    """
+    sizes = (Batched.of(value).nbytes for _, value in variables() if not isinstance(value, str))
+    if all(total <= LARGEST_V5_BYTES for total in accumulate(sizes)):
+        with path.open("wb") as stream:
+            for name, value in variables():  # SciPy writes the header only at the start of a file.
+                whole: Any = value if isinstance(value, str) else Batched.of(value).whole()
+                scipy.io.savemat(stream, {name: whole}, oned_as="column")
         return
-    with h5py.File(path, "w", userblock_size=512) as file:
-        for name, array in arrays.items():
-            _write_v73(file, name, array)
-        for name, text in texts.items():
-            _write_v73(file, name, Batched.of(np.frombuffer(text.encode("utf-16-le"), "<u2")[None]), "char")
+    # Before the 1.8 format, a group kept all its names in one block, which would be rewritten for each variable.
+    with open_hdf5(path, "w", userblock_size=512, libver=("v108", "v108")) as file:
+        for name, value in variables():
+            if isinstance(value, str):
+                _write_v73(file, name, Batched.of(np.frombuffer(value.encode("utf-16-le"), "<u2")[None]), "char")
+            else:
+                _write_v73(file, name, Batched.of(value))
     with path.open("r+b") as stream:
         stream.write(_V73_HEADER)
 

@@ -2,16 +2,16 @@
 
 import math
 import zipfile
-from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 from numpy.lib import format as npy
 
 from hwloop.arrays import Array
-from hwloop.exchange.recording import Batched, Contents
+from hwloop.exchange.recording import Batched, Contents, NamedValues
+from hwloop.exchange.spool import spooling
 from hwloop.exchange.variables import Variables
 
 
@@ -63,9 +63,12 @@ def write_npy(stream: IO[bytes], array: Batched) -> None:
     stream.writelines(batch.tobytes() for batch in array.batches())
 
 
-def write_npz(path: Path, variables: Mapping[str, Any]) -> None:
-    """As `numpy.savez` does, for arrays that may be `Batched`."""
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, values in variables.items():
+def write_npz(path: Path, variables: NamedValues) -> None:
+    """As `numpy.savez` does, in memory that does not grow with the variables."""
+    with spooling(path) as directory, zipfile.ZipFile(path, "w") as archive:
+        # The archive ends in a list of its members, for which `ZipFile` would hold each one's description.
+        archive.filelist = directory
+        for name, values in variables:
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 write_npy(member, Batched.of(values))
+            archive.NameToInfo.clear()

@@ -11,10 +11,14 @@ class PointOrigin(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
     index: int
-    bench: str
-    """As TOML; empty if the point holds samples only."""
+    bench: str = ""
+    """As TOML; empty if the point holds samples only. A .mat or .npz file has it as a variable of its own."""
     stream_point: int
     """With the bench's seed, the identity of its payloads."""
+
+    @classmethod
+    def of(cls, point: Point) -> "PointOrigin":
+        return cls(index=point.index, bench=point.attributes["bench"], stream_point=point.attributes.get("point", 0))
 
 
 class Origin(BaseModel):
@@ -27,14 +31,13 @@ class Origin(BaseModel):
 
     @classmethod
     def of(cls, capture: Capture, points: list[Point]) -> "Origin":
-        origins = [
-            PointOrigin(
-                index=point.index, bench=point.attributes["bench"], stream_point=point.attributes.get("point", 0)
-            )
-            for point in points
-        ]
+        origins = [PointOrigin.of(point) for point in points]
         return cls(simulated=capture.simulated, bench=capture.attributes["bench"], points=origins)
 
     def variable(self, name: str, index: int) -> str:
-        """What a point's array is called in a .mat or .npz file."""
-        return name if len(self.points) == 1 else f"{name}_{index}"
+        return variable_name(name, index, len(self.points))
+
+
+def variable_name(name: str, index: int, point_count: int) -> str:
+    """What a point's array is called in a .mat or .npz file."""
+    return name if point_count == 1 else f"{name}_{index}"

@@ -14,6 +14,8 @@ CHUNK_SAMPLES = 2**19
 
 Name = tuple[str, ...]
 """A channel's place in its file, outermost first: a group and a channel, or a struct and a field."""
+NamedValues = Iterable[tuple[str, Any]]
+"""Variables to write, one at a time: texts, numbers and arrays, which may be `Batched`."""
 
 
 @dataclass(frozen=True)

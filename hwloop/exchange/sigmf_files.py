@@ -133,10 +133,10 @@ def write_sigmf(
     description: str,
     captures: list[dict[str, Any]],
     annotations: list[dict[str, Any]],
-    origin: Origin | None = None,
+    origin: dict[str, Any] | None = None,
     force: bool = False,
 ) -> list[Path]:
-    """Write complex64 `chunks` as `dtype`, and return the files."""
+    """Write complex64 `chunks` as `dtype`, and return the files. The annotations must be in order."""
     with _pair(path, force) as (data, meta):
         digest = hashlib.sha512()
         with data.open("wb") as file:
@@ -151,10 +151,7 @@ def write_sigmf(
             "core:description": description,
             "core:recorder": f"hwloop {__version__}",
             "core:extensions": [{"name": "hwloop", "version": "1.0.0", "optional": True}],
-        } | ({_ORIGIN: origin.model_dump()} if origin else {})
-        # The library's own `add_annotation` sorts them all again each time.
-        ordered = sorted(annotations, key=lambda annotation: annotation["core:sample_start"])
-        meta.write_text(
-            json.dumps({"global": described, "captures": captures, "annotations": ordered}, indent=1), "utf-8"
-        )
+        } | ({_ORIGIN: origin} if origin else {})
+        with meta.open("w", encoding="utf-8") as text:
+            json.dump({"global": described, "captures": captures, "annotations": annotations}, text, indent=1)
     return _targets(path)

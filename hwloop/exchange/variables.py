@@ -94,6 +94,7 @@ class Variables:
         channels: dict[Name, Channel] = {}
         for point in origin.points:
             name, rate_hz = origin.variable("rx_samples", point.index), origin.variable("sample_rate_hz", point.index)
+            point.bench = point.bench or self.scalars[()].get(origin.variable("bench", point.index), "")
             self.note((name,), "sample_rate_hz", self.scalars[()][rate_hz])
             channels[name,] = self._channel((name,), [])
         return Contents(channels, origin)
