@@ -1,6 +1,6 @@
-"""Peak memory and CPU time of the commands on a 200 MB and a 2 GB capture, and on a sweep of 1,000 points.
+"""Peak memory and CPU time of the commands on a 200 MB and a 2 GB capture, and on sweeps of many points.
 
-python -m benchmarks.scale [size] [sweep]
+python -m benchmarks.scale [size] [sweep] [export]
 """
 
 import json
@@ -51,5 +51,18 @@ def sweep(folder):
         row(line.split()[0], f"{run.peak_mb:.0f}", f"{run.cpu_s:.1f}")
 
 
+def export(folder):
+    small = "--frames 1 --set waveform.symbols_per_frame=2 --set waveform.subcarriers=16 --set run.padding_s=0"
+    counts = 100, 10_000
+    for count in counts:
+        command(f"capture sim-awgn --seed 1 {small} --sweep notes.n=1:{count}:1 --out {count}.h5", folder)
+    heading("Export of a short frame to a point.", "Format", "Peak MB at 100 points", "At 10,000", "Growth", "CPU s")
+    for suffix in "mat", "npz", "sigmf-meta", "csv":
+        few, many = (command(f"export {count}.h5 --out out.{suffix} --force", folder) for count in counts)
+        growth = many.peak_mb / few.peak_mb - 1
+        row(f".{suffix}", f"{few.peak_mb:.0f}", f"{many.peak_mb:.0f}", f"{growth:.0%}", f"{many.cpu_s:.0f}")
+        assert growth < 0.2
+
+
 if __name__ == "__main__":
-    run_studies(size, sweep)
+    run_studies(size, sweep, export)

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import hwloop
-from hwloop.capture.schema import CapturePaths
+from hwloop.capture.paths import CapturePaths
 from tests import crashes
 
 

@@ -1,9 +1,15 @@
+import os
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 import hwloop
+from hwloop.exchange import numpy_files
 from hwloop.files import replacing
+from hwloop.scratch import clear_abandoned
 
 
 def refuse(source, target):
@@ -26,6 +32,7 @@ def test_a_result_is_kept_if_its_name_cannot_be_taken(tmp_path, monkeypatch):
         replacing(tmp_path / "a", False) as scratch,
     ):
         scratch.write_text("result")
+    clear_abandoned(tmp_path)
     assert scratch.read_text() == "result"
     assert str(scratch) in str(raised.value)
 
@@ -51,3 +58,38 @@ def test_a_failed_write_leaves_the_old_file_and_no_other(tmp_path):
     with pytest.raises(hwloop.RunError, match="No space left"):
         write()
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+WRITING = """
+import sys
+from hwloop.files import replacing
+
+with replacing(sys.argv[1], False) as scratch:
+    scratch.write_text("half")
+    print(flush=True)
+    input()
+"""
+
+
+def test_the_next_write_clears_what_a_killed_one_left_and_spares_a_live_one(tmp_path):
+    def start(name):
+        line = [sys.executable, "-c", WRITING, tmp_path / name]
+        return subprocess.Popen(line, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+    with start("live") as live, start("killed") as killed:
+        for process in live, killed:
+            process.stdout.readline()
+        killed.kill()
+        killed.wait()
+        assert [path.name[0] for path in tmp_path.iterdir()] == ["h", "h"]  # Neither is hidden.
+        hwloop.init_bench("sim-awgn", tmp_path / "my.toml")
+        live.communicate(b"\n")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["live", "my.toml"]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+def test_an_export_that_is_told_to_stop_leaves_nothing(cli, monkeypatch):
+    cli("capture sim-awgn --frames 1 --out run.h5")
+    monkeypatch.setattr(numpy_files, "write_npy", lambda *_: signal.raise_signal(signal.SIGTERM))
+    cli("export run.h5 --out run.npz", status=130)
+    assert [path.name for path in Path().iterdir()] == ["run.h5"]

@@ -117,7 +117,7 @@ def write_matlab(path: Path, variables: Callable[[], NamedValues]) -> None:
         with path.open("wb") as stream:
             for name, value in variables():  # SciPy writes the header only at the start of a file.
                 whole: Any = value if isinstance(value, str) else Batched.of(value).whole()
-                scipy.io.savemat(stream, {name: whole}, oned_as="column")
+                scipy.io.savemat(stream, {name: whole}, oned_as="column")  # type: ignore[arg-type]
         return
     # Before the 1.8 format, a group kept all its names in one block, which would be rewritten for each variable.
     with open_hdf5(path, "w", userblock_size=512, libver=("v108", "v108")) as file:
