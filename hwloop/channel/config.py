@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from hwloop.channel.budget import Budget
+from hwloop.channel.fading import Fading
 from hwloop.channel.impairments import branch_gains, image_gains
 from hwloop.channel.optics import Led, Optics, Photodiode
 from hwloop.channel.twin import Twin
@@ -48,6 +49,7 @@ class Channel(Section):
     rx_phase_error_deg: float | None = Field(None, ge=-80, le=80)
     dc_dbfs: float | None = Field(None, ge=-200, le=0)
     amplifier: Amplifier | None = None
+    fading: Fading | None = None
     led: Led | None = None
     optics: Optics | None = None
     photodiode: Photodiode | None = None

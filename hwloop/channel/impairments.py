@@ -160,11 +160,15 @@ def low_pass(frequencies: Array, corner: float) -> Array:
 
 def rotate(signal: Signal, cycles: Array) -> Signal:
     """Turn the carrier by `cycles`, one number or one per sample. A real signal's positive frequencies are turned."""
-    turn = phasor(cycles)
+    return scale(signal, phasor(cycles))
+
+
+def scale(signal: Signal, gains: Array) -> Signal:
+    """Multiply by complex `gains`, one number or one per sample. They act on a real signal's positive frequencies."""
     if is_complex(signal):
-        return signal * like(signal, turn)
+        return signal * like(signal, gains)
     quadrature = filtered(signal, lambda frequencies: -1j * np.sign(frequencies))
-    return signal * like(signal, turn.real.copy()) - quadrature * like(signal, turn.imag.copy())
+    return signal * like(signal, gains.real.copy()) - quadrature * like(signal, gains.imag.copy())
 
 
 def phase_walk(shape: tuple[int, ...], linewidth: float, rng: np.random.Generator) -> Array:

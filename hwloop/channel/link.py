@@ -39,6 +39,9 @@ class Link:
         """
         clean = self.propagate(sent)
         deviation = self.noise_variance(sent, clean) ** 0.5
+        # Fading comes after the noise is set, so that Eb/N0 is a mean over it.
+        if self.channel.fading is not None:
+            clean = self.channel.fading.apply(clean, self.waveform.sample_rate_hz, rng)
         if not connected:
             clean = 0 * clean
         elif offsets:
@@ -52,7 +55,7 @@ class Link:
         return self.detect(received)
 
     def propagate(self, sent: Signal) -> Signal:
-        """The transmitter and the medium, without noise."""
+        """The transmitter and the medium, without fading or noise."""
         channel, signal = self.channel, sent
         if (gains := channel.tx_gains) is not None:
             signal = impair.iq_imbalance(signal, *gains)

@@ -82,6 +82,13 @@ class SymbolLink:
         return outputs, self._receive(self._link.propagate(self._modulate(pilots)), deviation, pilots.shape[1], rng)
 
     def require_signal(self) -> None:
+        """Before symbols are sent: a signal gets through, and at one steady gain."""
+        if self._link.channel.fading is not None:
+            raise InputError(
+                "[channel.fading] changes the channel as time goes by, and only real frames have the pilots to follow "
+                "it. Send frames through the bench (`ber --through-bench`, `train mapper --method rl`), or use a "
+                "bench without fading."
+            )
         if not np.abs(self.gains).all():
             raise RunError("No signal gets through this link. Check its bias, drive and [channel] table.")
 
