@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike, NDArray
 from threadpoolctl import ThreadpoolController
 
@@ -52,6 +53,11 @@ def power(values: Array) -> Array:
 def rms(values: Array, axis: int | tuple[int, ...] = -1) -> Array:
     """Never 0, so that it can be divided by."""
     return np.asarray(np.sqrt(power(values).mean(axis=axis) + TINY))
+
+
+def running_median(values: Array, reach: int) -> Array:
+    """The median of each value and `reach` neighbours on each side, which are reflected at the ends."""
+    return np.asarray(np.median(sliding_window_view(np.pad(values, reach, "reflect"), 2 * reach + 1), axis=1))
 
 
 def peak_rail(samples: Array) -> float:

@@ -25,7 +25,9 @@ def classical_receiver(name: str, layout: Layout) -> Receiver:
             return lambda batch: widely_linear.detect(layout, batch.rx_symbols, *pilots_of(batch))
         name = detectors.best_receiver(layout)  # A real signal has no image.
     detectors.require_suitable(name, layout)
-    return lambda batch: detectors.detect(name, layout, batch.rx_symbols, batch.channel, batch.noise_variance)
+    return lambda batch: detectors.detect(
+        name, layout, batch.rx_symbols, batch.channel, batch.noise_variance, batch.variation
+    )
 
 
 def pilots_of(batch: FrameBatch) -> tuple[Array, Array]:

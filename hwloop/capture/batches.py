@@ -10,6 +10,7 @@ from hwloop.capture.reader import Point
 from hwloop.phy.detectors.detection import Detection
 from hwloop.phy.identity import Stream
 from hwloop.phy.layout import Layout
+from hwloop.phy.variation import STEADY, Variation
 
 BATCH_VALUES = 2**17
 
@@ -27,6 +28,17 @@ class FrameBatch:
     noise_variance: Array
     rx_pilots: Array | None = None
     """The known rows as received, where the capture holds them."""
+    variation: Variation = STEADY
+    """The channel's change within each frame, which the two above have been divided by, and the noise's."""
+
+    @property
+    def payload_variation(self) -> Variation:
+        return self.variation.rows(slice(self.rx_symbols.shape[1]))
+
+    @property
+    def noise(self) -> Array:
+        """The noise's variance in each of `rx_symbols`, against which it broadcasts."""
+        return self.payload_variation.steadied_noise(self.noise_variance)
 
 
 Receiver = Callable[[FrameBatch], Detection]
@@ -45,4 +57,4 @@ def frame_batches(point: Point, rows: Array, values: int = BATCH_VALUES) -> Iter
         part, first = rows[first:last], last
         span, kept = slice(part[0], part[-1] + 1), part - part[0]
         arrays = symbols[span][kept], channel[span][kept], noise[part], None if pilots is None else pilots[span][kept]
-        yield FrameBatch(layout, point.stream, numbers[part], *arrays), labels[span][kept]
+        yield FrameBatch(layout, point.stream, numbers[part], *arrays, point.variation(part)), labels[span][kept]

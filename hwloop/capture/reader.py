@@ -20,6 +20,7 @@ from hwloop.errors import InputError
 from hwloop.phy.identity import Stream
 from hwloop.phy.layout import Layout, frame_layout
 from hwloop.phy.transmit import build_frames, clip_to_full_scale
+from hwloop.phy.variation import FACTORS, Variation
 from hwloop.phy.waveform import Waveform
 
 
@@ -71,6 +72,11 @@ class Point:
     def tx_labels(self) -> Column | None:
         """None where what was sent is unknown."""
         return self.column("tx_labels") if "tx_labels" in self.datasets else None
+
+    def variation(self, frames: slice | Array = slice(None)) -> Variation:
+        """How the channel and the noise vary within those frames. A factor that is 1 in all of them is None."""
+        factors = {name: self.column(name)[frames] for name in FACTORS if name in self.datasets}
+        return Variation(**{name: values for name, values in factors.items() if (values != 1).any()})
 
     @property
     def table(self) -> dict[str, Any]:
@@ -148,7 +154,7 @@ class Capture:
     def _check_format(self) -> None:
         if str(self.attributes.get("format")) != FORMAT:
             raise InputError(f"{self.path} is an HDF5 file, but not an hwloop capture. Try `hwloop import`.")
-        if (version := self.attributes["format_version"]) != FORMAT_VERSION:
+        if (version := self.attributes["format_version"]) not in range(1, FORMAT_VERSION + 1):
             if not isinstance(version, int) or version < 1:
                 raise OSError(f"there has never been a format version {version}")
             raise InputError(

@@ -85,17 +85,27 @@ def frame_rows(
         "channel": frames.channel,
         "rx_symbols": frames.symbols,
         "rx_pilots": frames.pilots,
+        **frames.variation.arrays,
     }
     if stream is not None:
         labels = rows["tx_labels"] = layout.labels(stream, frames.number) if labels is None else labels
         with one_blas_thread():
-            decided = detectors.decide(layout, frames.symbols, frames.channel, frames.noise_variance)
-            powers = metrics.link_powers(
-                layout.modem, frames.symbols, frames.channel, layout.constellation.take(labels)
-            )
+            decided = detectors.decide(layout, frames.symbols, frames.channel, frames.noise_variance, frames.variation)
+            powers = frame_powers(layout, frames, layout.constellation.take(labels))
         rows["bit_errors"] = metrics.bit_errors(decided, labels)
         rows["error_power"], rows["signal_power"] = powers
     return rows
+
+
+def frame_powers(layout: Layout, frames: Frames, sent: Array) -> tuple[Array, Array]:
+    """`error_power` and `signal_power`, for the points that were `sent`."""
+    modem, received = layout.modem, frames.symbols
+    variation = frames.variation.rows(slice(received.shape[1]))
+    if modem.alpha < 1 and variation.channel_change is not None:
+        # A change that differs between carriers does not pass through `C`, and that is no error of the link's.
+        values = sent * frames.channel[:, None]
+        received = received + modem.correlate(values) - variation.steadied(modem.correlate(variation.restored(values)))
+    return metrics.link_powers(modem, received, frames.channel, sent)
 
 
 def burst_row(start: int, length: int, **fields: Any) -> Array:

@@ -9,7 +9,8 @@ import numpy as np
 from hwloop.capture.paths import CapturePaths as CapturePaths
 
 FORMAT = "hwloop-capture"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 2 adds the datasets of `Variation`, so version 1 reads as a capture in which nothing varies."""
 
 BURST = np.dtype(
     [

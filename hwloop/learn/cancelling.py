@@ -1,5 +1,6 @@
 """How `hybrid` receives: detect, predict the distortion of those decisions, cancel it, and detect again."""
 
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -14,6 +15,8 @@ from hwloop.phy.constellation import is_square_qam, spacing
 from hwloop.phy.detectors.detection import Detection
 from hwloop.phy.layout import Layout
 from hwloop.phy.modem import Modem, Multicarrier
+from hwloop.phy.sync.noise import band_shape, group_means
+from hwloop.phy.variation import Variation
 
 _FRAME_ROUNDS, _ROW_ROUNDS = 8, 6
 _SETTLED = 1e-3
@@ -30,15 +33,15 @@ _PULSE_PUSHES, _UNUSUAL_PULSE = (2.0, 3.0, 2.0, 5.0, 3.0), 6.0
 """The same for a single carrier, where a misfit is unusual at that many times its frame's median."""
 
 
-def classical(layout: Layout, received: Array, channel: Array, noise_variance: Array) -> Detection:
+def classical(layout: Layout, received: Array, channel: Array, noise: Array, variation: Variation) -> Detection:
     """The best classical receiver, with posterior means as soft symbols where it has them."""
     name = "tree" if is_square_qam(layout.constellation) else "linear"
-    return detectors.detect(name, layout, received, channel, noise_variance)
+    return detectors.detect(name, layout, received, channel, noise, variation)
 
 
 def cancel(model: nn.Module, trained_rms: float, batch: FrameBatch) -> Detection:
     layout, shape = batch.layout, batch.rx_symbols.shape
-    first = detectors.decide(layout, batch.rx_symbols, batch.channel, batch.noise_variance)
+    first = detectors.decide(layout, batch.rx_symbols, batch.channel, batch.noise_variance, batch.variation)
     link, rows = Explanation(model, trained_rms, batch, first), np.arange(shape[0] * shape[1])
     tolerable = spacing(layout.constellation) ** 2 / 2 / _TRUSTED**2
     for turn in range(_FRAME_ROUNDS):
@@ -47,17 +50,45 @@ def cancel(model: nn.Module, trained_rms: float, batch: FrameBatch) -> Detection
         residual = link.residual()
         # Wrong decisions leave some of the distortion, and the search suffers if it expects too little noise.
         noise = np.sqrt(link.noise * _variance(link, residual))
-        cleaned = (link.linear(rows, link.labels) + residual).reshape(shape)
-        labels = detectors.decide(layout, cleaned, link.channel, noise).reshape(link.labels.shape)
+        cleaned = link.steadied(link.linear(rows, link.labels) + residual)
+        labels = detectors.decide(layout, cleaned, link.channel, noise, link.variation).reshape(link.labels.shape)
         if link.revise(labels) < _SETTLED and turn:
             break
 
     labels, residual, excess = (_free_stuck_rows if shape[2] > 1 else _free_stuck_pulses)(link)
     # Where many decisions are wrong, their residual understates the noise.
     least = np.where(link.known_error > tolerable / 2, link.known_error, 0)
-    noise = np.maximum(_variance(link, residual), least)
-    found = classical(layout, (link.linear(rows, labels) + residual).reshape(shape), link.channel, noise)
+    noise, variation = _noise_left(link, batch, labels, residual, least)
+    if variation.noise_by_symbol is not None:
+        excess = np.maximum(excess / variation.noise_by_symbol.reshape(-1), 1)
+    found = classical(layout, link.steadied(link.linear(rows, labels) + residual), link.channel, noise, variation)
     return Detection.from_llrs(found.llrs / excess.reshape(*shape[:2], 1, 1), layout.constellation, found.labels)
+
+
+def _noise_left(
+    link: Explanation, batch: FrameBatch, labels: Array, residual: Array, least: Array
+) -> tuple[Array, Variation]:
+    """Each frame's noise, of at least `least`, once the distortion is out, and how it varies.
+
+    Sync took distortion for noise. A symbol that it found noisy stays so as far as the model does not explain it.
+    """
+    measured, powers = batch.payload_variation, power(residual).reshape(link.shape)
+    by_symbol = np.ones(link.shape[:2], np.float32) if measured.noise_by_symbol is None else measured.noise_by_symbol
+    noisy = by_symbol > by_symbol.min(axis=1, keepdims=True)
+    noise = np.maximum(np.average(powers.mean(axis=2), 1, ~noisy) + 1e-9, least)
+    variation = link.variation
+    if measured.noise_by_subcarrier is not None:
+        colour = band_shape((powers / noise[:, None, None])[~noisy])
+        variation = replace(variation, noise_by_subcarrier=None if colour is None else np.tile(colour, (len(noise), 1)))
+    if not noisy.any():
+        return noise, variation
+    shares = group_means(link.layout, link.unexplained_share(labels, residual).reshape(noisy.shape))
+    shares = np.repeat(shares, link.layout.group_rows, axis=1)[:, : link.shape[1]]
+    rises = measured.noise(link.noise).mean(axis=2) * shares / noise[:, None]
+    rises = np.where(noisy, np.maximum(rises, 1), 1).astype(np.float32)
+    return noise, replace(
+        variation, noise_by_symbol=rises, interference_by_subcarrier=measured.interference_by_subcarrier
+    )
 
 
 def _variance(link: Explanation, residual: Array) -> Array:
@@ -86,7 +117,7 @@ def _free_stuck_rows(link: Explanation) -> tuple[Array, Array, Array]:
             if not len(rows):
                 break
             cleaned, frames = (link.linear(rows, labels) + left)[:, None], rows // symbols
-            found = detectors.decide(layout, cleaned, link.channel[frames], widening * link.noise[frames])[:, 0]
+            found = detectors.decide(layout, cleaned, link.gains(rows), widening * link.noise[frames])[:, 0]
             moved = (found != labels).any(axis=1) & (found != best[rows]).any(axis=1)
             rows, labels = rows[moved], found[moved]
             left = link.residual_if(rows, labels)
@@ -103,7 +134,7 @@ def _free_stuck_pulses(link: Explanation) -> tuple[Array, Array, Array]:
         misfit = power(residual).reshape(frames, symbols)
         unusual = misfit > _UNUSUAL_PULSE * np.median(misfit, axis=1, keepdims=True)
         cleaned = link.linear(np.arange(len(residual)), link.labels) + push * unusual.reshape(-1, 1) * residual
-        found = detectors.decide(link.layout, cleaned.reshape(link.shape), link.channel, link.noise).reshape(-1, 1)
+        found = detectors.decide(link.layout, link.steadied(cleaned), link.channel, link.noise).reshape(-1, 1)
         rows = link.affected(found != link.labels)
         gain = power(residual[rows]) - power(link.residual_if(rows, found[rows]))
         labels = link.labels.copy()

@@ -95,8 +95,16 @@ class DirectReceiver:
         aligned = torch.from_numpy(batch.rx_symbols * factors[:, None]).flatten(0, 1)
         inputs = aligned if _takes_complex(self.network) else to_rails(aligned)
         symbols = _run(self.network, inputs).reshape(batch.rx_symbols.shape)
-        found = Detection.from_estimates(symbols / self._gain, self._variance, batch.layout.constellation)
+        found = Detection.from_estimates(symbols / self._gain, self._variances(batch), batch.layout.constellation)
         return Detection(symbols, found.labels, found.llrs)
+
+    def _variances(self, batch: FrameBatch) -> Array:
+        """Those of the validation frames, moved by what fades and interference do to each value's noise."""
+        if not batch.variation.by_row:
+            return self._variance
+        noise = batch.noise / power(batch.channel)[:, None]
+        usual = np.median(noise, axis=(0, 1))
+        return np.asarray(np.maximum(self._variance - usual, 0) + noise)
 
 
 def _run(network: nn.Module, inputs: Tensor) -> Array:

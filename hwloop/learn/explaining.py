@@ -10,6 +10,7 @@ from hwloop.learn.pulses import PulseModel, Pulses
 from hwloop.phy.layout import Layout
 from hwloop.phy.modem import SingleCarrier
 from hwloop.phy.sync.gains import GainFit
+from hwloop.phy.variation import Variation
 from hwloop.phy.widely_linear import mirrored
 
 _EXPECTED = np.array([0, 0, 0, 1, 0], np.complex64)
@@ -39,6 +40,7 @@ def known_values(batch: FrameBatch) -> Array:
 
 class Explanation:
     """Payload arrays are `(rows, carriers)`, with rows numbered through all the frames, at unit channel power.
+    They are as they arrived: a channel's change within the frame is put back, so that their noise is even.
 
     Sync measured the channel and its drift through the distortion, so they are fitted again. The weight of the
     network's output follows the drive, and that of the receiver's image follows the carrier's phase.
@@ -49,7 +51,8 @@ class Explanation:
         self._modem, self._points = batch.layout.modem, batch.layout.constellation
         frames, symbols, carriers = self.shape
         scale = rms(batch.channel)
-        self._received = (batch.rx_symbols / scale[:, None, None]).reshape(-1, carriers)
+        self.variation = Variation(batch.payload_variation.channel_change)
+        self._received = self.variation.restored(batch.rx_symbols / scale[:, None, None]).reshape(-1, carriers)
         self.channel, self.noise = batch.channel / scale[:, None], batch.noise_variance / scale**2
         self._rows = link_inputs(batch.layout, trained_rms, self.channel, known_values(batch))
         self._times, self._tilt = (np.linspace(-1, 1, count, dtype=np.float32) for count in (symbols, carriers))
@@ -60,14 +63,17 @@ class Explanation:
         self.known_error = self.noise
         """The variance that the model leaves on each frame's known rows."""
         if batch.rx_pilots is not None:
-            self._fit_known_rows(batch.rx_pilots / scale[:, None, None])
+            self._fit_known_rows(batch.rx_pilots / scale[:, None, None], batch.variation.rows(slice(symbols, None)))
 
-    def _fit_known_rows(self, received: Array) -> None:
+    def _fit_known_rows(self, received: Array, variation: Variation) -> None:
         """First weights, which owe nothing to decisions. Wrong ones absorb distortion, and would hide it."""
-        distortion = self._rows.known_distortion(self._model, self._points.take(self.labels))
-        linear = self._modem.correlate(self._rows.known * self.channel[:, None])
+        distortion = variation.restored(self._rows.known_distortion(self._model, self._points.take(self.labels)))
+        linear = self._modem.correlate(variation.restored(self._rows.known * self.channel[:, None]))
         terms = np.stack([linear, distortion, mirrored(linear + distortion)], axis=1)
-        left = received - linear - distortion
+        left = variation.restored(received) - linear - distortion
+        if variation.noise_by_symbol is not None:
+            emphasis = _row_emphasis(left)
+            terms, left = terms * emphasis[:, None], left * emphasis
         changes = self._least_squares(terms, left)
         self._weights[:, _STEADY] += changes
         self.known_error = power(left - (changes[..., None, None] * terms).sum(axis=1)).mean(axis=(1, 2))
@@ -90,9 +96,26 @@ class Explanation:
         self._distortion[changed] = self._rows.distortion(self._model, changed, self._points.take(labels[changed]))
         return float(differing.mean())
 
+    def gains(self, rows: Array) -> Array:
+        """The channel on each of those rows."""
+        return self._changed(self.channel[rows // self.shape[1]], rows)
+
+    def _changed(self, values: Array, rows: Array) -> Array:
+        change = self.variation.channel_change
+        return values if change is None else values * change[np.divmod(rows, self.shape[1])]
+
     def linear(self, rows: Array, labels: Array) -> Array:
         """`C diag(channel) s`."""
-        return self._modem.correlate(self._points.take(labels) * self.channel[rows // self.shape[1]])
+        return self._modem.correlate(self._points.take(labels) * self.gains(rows))
+
+    def steadied(self, payload: Array) -> Array:
+        """All the rows as `rx_symbols` holds them, for a receiver that is also given `variation`."""
+        return self.variation.steadied(payload.reshape(self.shape))
+
+    def unexplained_share(self, labels: Array, residual: Array) -> Array:
+        """The part of each row's error from the linear model that is still in its `residual`."""
+        error = self._received - self.linear(self._all, labels)
+        return np.asarray(np.minimum(power(residual).sum(axis=1) / (power(error).sum(axis=1) + TINY), 1))
 
     def residual(self) -> Array:
         """What nothing explains, in every row."""
@@ -106,7 +129,8 @@ class Explanation:
     def _unexplained(self, rows: Array, sent: Array, distortion: Array) -> Array:
         frames, symbols = np.divmod(rows, self.shape[1])
         gain, drift, slip, strength, image = self._weights[frames].T[..., None]
-        gains = self.channel[frames] * (1 + gain + self._times[symbols, None] * (drift + slip * self._tilt))
+        distortion = self._changed(distortion, rows)
+        gains = self.gains(rows) * (1 + gain + self._times[symbols, None] * (drift + slip * self._tilt))
         linear = self._modem.correlate(sent * gains)
         return np.asarray(self._received[rows] - linear - strength * distortion - image * mirrored(linear + distortion))
 
@@ -115,8 +139,9 @@ class Explanation:
         residual = self.residual().reshape(self.shape)
         emphasis = _row_emphasis(residual)
         trusted = np.minimum(self.known_error, power(emphasis * residual).mean(axis=(1, 2))) < tolerable
-        sent = emphasis * self._points.take(self.labels).reshape(self.shape)
-        distortion, times = emphasis * self._distortion.reshape(self.shape), self._times[:, None]
+        factors, times = self.variation.restored(emphasis), self._times[:, None]
+        sent = factors * self._points.take(self.labels).reshape(self.shape)
+        distortion = factors * self._distortion.reshape(self.shape)
         linear, tilted = (self._modem.correlate(sent * (self.channel * tilt)[:, None]) for tilt in (1, self._tilt))
         terms = np.stack([linear, linear * times, tilted * times, distortion, mirrored(linear + distortion)], axis=1)
         self._weights += trusted[:, None] * self._least_squares(terms, emphasis * residual)
@@ -128,7 +153,8 @@ class Explanation:
 
     def linear_error(self) -> float:
         """The energy that the linear model alone leaves, with its channel fitted to the decisions."""
-        sent, received = self._points.take(self.labels).reshape(self.shape), self._received.reshape(self.shape)
+        sent = self.variation.restored(self._points.take(self.labels).reshape(self.shape))
+        received = self._received.reshape(self.shape)
         gains, _ = GainFit(self._modem, received, sent, self.noise).best(self.channel)
         return float(power(received - self._modem.correlate(sent * gains[:, None])).sum())
 

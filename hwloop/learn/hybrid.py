@@ -26,6 +26,8 @@ _STEPS, _STEP_SAMPLES = 100, 5120
 _TRAINING_VALUES, _VALIDATION_VALUES = 2**21, 2**16
 """The network has a few thousand weights, and more data than this teaches it nothing."""
 _WORTH_DB = 0.1
+_MOST_DISTORTION = 0.05
+"""Against the signal. A row that stands out with more noise than this is taken to have met interference."""
 
 
 class _Examples:
@@ -37,22 +39,24 @@ class _Examples:
     def __init__(self, frames: FrameSet, trained_rms: float) -> None:
         self._layout = layout = frame_layout(frames.waveform)
         columns = zip(*(self._prepared(batch, labels) for batch, labels in frames.batches()), strict=True)
-        self._channel, known, self._received, self._labels, errors = map(np.concatenate, columns)
+        self._channel, known, self._received, self._labels, self._weights, errors = map(np.concatenate, columns)
         self._errors_so_far = np.cumsum(errors + TINY, dtype=np.float64)
         self._rows = link_inputs(layout, trained_rms, self._channel, known)
         self._step = max(1, _STEP_SAMPLES // layout.modem.row_samples)
 
     def _prepared(self, batch: FrameBatch, labels: Array) -> tuple[Array, ...]:
-        """Each frame's channel and known values, then each row's outputs, labels and error from the linear model."""
+        """Each frame's channel and known values, then each row's outputs, labels, weight and linear model's error."""
         layout, carriers = self._layout, self._layout.modem.carriers
         scale = rms(batch.channel)[:, None]
         channel, received = batch.channel / scale, batch.rx_symbols / scale[:, None]
         linear = layout.modem.correlate(layout.constellation.take(labels) * channel[:, None])
-        image, left = (values.reshape(len(labels), -1) for values in (mirrored(linear), received - linear))
+        weights = _row_weights(batch)
+        image, left = ((weights * values).reshape(len(labels), -1) for values in (mirrored(linear), received - linear))
         weight = np.vecdot(image, left) / (np.vecdot(image, image) + TINY)
         received = received - weight[:, None, None] * mirrored(received)
-        errors = power(received - linear).sum(axis=2).ravel()
-        return channel, known_values(batch), received.reshape(-1, carriers), labels.reshape(-1, carriers), errors
+        errors = power(weights * (received - linear)).sum(axis=2).ravel()
+        rows = received.reshape(-1, carriers), labels.reshape(-1, carriers), weights.reshape(-1, 1), errors
+        return channel, known_values(batch), *rows
 
     def __len__(self) -> int:
         return len(self._labels)
@@ -74,11 +78,28 @@ class _Examples:
         layout, symbols = self._layout, self._layout.waveform.symbols
         sent, received, frames = layout.constellation.take(self._labels[rows]), self._received[rows], rows // symbols
         linear = layout.modem.correlate(sent * self._channel[frames])
+        weights = self._weights[rows]
         if isinstance(self._rows, Pulses):
             payload = layout.constellation.take(self._labels[frames[0] * symbols :][:symbols])
             inputs = self._rows.inputs(frames[0], payload, layout.payload_rows[rows % symbols])
-            return *inputs, torch.from_numpy(linear.T), torch.from_numpy(received.T)
-        return *self._rows.inputs(rows, sent, layout.payload_rows), torch.from_numpy(linear), torch.from_numpy(received)
+            weight = weights.min()
+            targets = (torch.from_numpy(weight * values.T) for values in (linear, received))
+            return inputs[0], inputs[1] * float(weight), inputs[2], *targets
+        drive, down, response = self._rows.inputs(rows, sent, layout.payload_rows)
+        targets = (torch.from_numpy(weights * values) for values in (linear, received))
+        return drive, down, response * torch.from_numpy(weights), *targets
+
+
+def _row_weights(batch: FrameBatch) -> Array:
+    """Amplitudes `(frames, symbols, 1)` that keep fades and strong interference from drowning what is to be learned."""
+    variation, weights = batch.payload_variation, np.ones((*batch.rx_symbols.shape[:2], 1), np.float32)
+    if variation.channel_change is not None:
+        weights /= np.maximum((1 / power(variation.channel_change)).mean(axis=2, keepdims=True), 1)
+    if variation.noise_by_symbol is not None:
+        noise = variation.noise(batch.noise_variance / rms(batch.channel) ** 2).mean(axis=2, keepdims=True)
+        most = np.maximum(noise.min(axis=1, keepdims=True), _MOST_DISTORTION)
+        weights *= np.minimum(most / noise, 1) ** 2
+    return np.asarray(np.sqrt(weights))
 
 
 class HybridLesson:
@@ -134,4 +155,4 @@ class HybridReceiver:
     def __call__(self, batch: FrameBatch) -> Detection:
         if self._useful:
             return cancel(self._model, self._rms, batch)
-        return classical(batch.layout, batch.rx_symbols, batch.channel, batch.noise_variance)
+        return classical(batch.layout, batch.rx_symbols, batch.channel, batch.noise_variance, batch.variation)

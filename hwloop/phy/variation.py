@@ -5,7 +5,8 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from hwloop.arrays import Array, power
+from hwloop.arrays import TINY, Array, power
+from hwloop.jit import kernel
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ class Variation:
 
     def steadied(self, values: Array) -> Array:
         """The inverse of `restored`."""
-        return values if self.channel_change is None else values / self.channel_change
+        return values if self.channel_change is None else divided(values, self.channel_change)
 
     @classmethod
     def joined(cls, parts: Sequence["Variation"], counts: Sequence[int]) -> "Variation":
@@ -85,3 +86,19 @@ class Variation:
 STEADY = Variation()
 FACTORS = tuple(field.name for field in fields(Variation))
 """Their names, which are those of their datasets in a capture."""
+
+
+def divided(values: Array, gains: Array) -> Array:
+    """`values / gains` for complex64 arrays of one shape, several times as fast as NumPy, and 0 where a gain is."""
+    quotients = np.empty(values.shape, np.complex64)
+    values, gains = (np.ascontiguousarray(part, np.complex64).reshape(-1) for part in (values, gains))
+    _divide(values, gains, quotients.reshape(-1))
+    return quotients
+
+
+@kernel
+def _divide(values: Array, gains: Array, quotients: Array) -> None:
+    for index in range(len(values)):
+        gain = gains[index]
+        scale = np.float32(1) / (gain.real * gain.real + gain.imag * gain.imag + np.float32(TINY))
+        quotients[index] = values[index] * complex(gain.real * scale, -gain.imag * scale)

@@ -84,7 +84,7 @@ def test_plain_h5py_finds_the_documented_layout_and_the_summarys_figures(cli):
     with h5py.File("run.h5") as file:
         assert (file.attrs["format"], file.attrs["format_version"], file.attrs["simulated"]) == (
             "hwloop-capture",
-            1,
+            2,
             True,
         )
         assert tomllib.loads(file.attrs["bench"])["notes"] == {"who": "Zoë"}
@@ -163,9 +163,11 @@ def test_coerced_settings_are_stored_and_a_wrong_rate_stops_the_run(cli):
 
 def test_padding_in_seconds_keeps_the_first_frame_clear_of_the_transient(cli):
     fast = "sim-awgn --frames 4 --seed 1 --set waveform.bandwidth_hz=50e6 --set channel.ebn0_db=30"
-    padded, bare = point(cli, fast), point(cli, f"{fast} --set run.padding_s=0")
-    assert (padded["frames_found"], padded["evm_db"]) == (4, pytest.approx(-33, abs=0.15))
-    assert bare["frames_found"] < 4 or bare["evm_db"] > -30
+    for setting, disturbed in ("", False), ("--set run.padding_s=0", True):
+        found = point(cli, f"{fast} {setting}")
+        assert (found["frames_found"], found["evm_db"]) == (4, pytest.approx(-33, abs=0.15 + disturbed))
+        with hwloop.open_capture("run.h5") as capture:
+            assert capture.points[0].variation(slice(1)).by_row == disturbed
 
 
 def test_the_converters_clip_and_quantise(cli):

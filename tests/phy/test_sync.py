@@ -1,7 +1,7 @@
 """The receiver against a channel that shares no code with it."""
 
 import tracemalloc
-from dataclasses import fields
+from dataclasses import asdict
 
 import numpy as np
 import pytest
@@ -13,7 +13,7 @@ from hwloop.phy.detectors.linear import equalise
 from hwloop.phy.detectors.slicer import nearest_labels
 from hwloop.phy.identity import Stream
 from hwloop.phy.layout import frame_layout
-from hwloop.phy.sync import Frames, Receiver, SyncOptions, frontend
+from hwloop.phy.sync import Receiver, SyncOptions, frontend
 from hwloop.phy.transmit import build_frames
 from hwloop.phy.waveform import Waveform
 from tests import outside
@@ -256,8 +256,7 @@ def test_the_frames_are_the_same_however_the_stream_is_cut(cuts, waveform, ratio
         whole = trial.receive(samples, rate_hz=rate_hz).all
         pieces = Receiver(trial.layout, STREAM, rate_hz).receive_all(np.split(samples, sorted(cuts)))
     assert whole.number.tolist() == list(range(24))
-    for field in fields(Frames):
-        np.testing.assert_array_equal(getattr(whole, field.name), getattr(pieces, field.name))
+    np.testing.assert_equal(asdict(whole), asdict(pieces))
 
 
 def test_no_frame_is_lost_or_doubled_at_a_block_boundary(monkeypatch):

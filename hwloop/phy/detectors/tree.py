@@ -50,12 +50,17 @@ def tree_decisions(
 ) -> tuple[Array, Array]:
     """The likeliest path's labels and, if `soft`, as LLRs its lead over the best path that has the other bit.
 
-    `points` must be square QAM.
+    `points` must be square QAM. `channel` is `(frames, runs, carriers)` and `noise_variance` `(frames, runs)`, for
+    equal runs of each frame's symbols. That axis may be left out for one run.
     """
-    bits = bits_per_symbol(points)
+    bits, shape = bits_per_symbol(points), received.shape
+    if not len(received):
+        return np.empty(shape, np.uint8), np.empty((*shape, bits if soft else 0), np.float32)
+    channel = channel.reshape(-1, modem.carriers)
+    received = received.reshape(len(channel), -1, modem.carriers)
     grid, strength = _grid(bits), power(channel).astype(np.float64) + 1e-60
     scale = strength.mean(axis=1, keepdims=True)
-    noise = np.clip(noise_variance / scale[:, 0], _LEAST_NOISE * grid.unit**2, 100).astype(np.float32)
+    noise = np.clip(noise_variance.reshape(-1) / scale[:, 0], _LEAST_NOISE * grid.unit**2, 100).astype(np.float32)
     turn = (real_form(modem)[0].conj() / np.sqrt(scale)).astype(np.complex64)
     paths, spreads = _effort(modem, grid.unit**2 / noise)
     gains = (channel * turn).astype(np.complex64)
@@ -64,11 +69,12 @@ def tree_decisions(
     labels = np.empty(received.shape, np.uint8)
     llrs = np.empty((*received.shape, bits if soft else 0), np.float32)
     sharing: dict[bytes, list[int]] = {}
-    for frame, steps in enumerate(_loading_steps(strength / scale, noise)):
+    typical = (strength / scale).reshape(shape[0], -1, modem.carriers).mean(axis=1)
+    for frame, steps in enumerate(_loading_steps(typical, noise.reshape(shape[0], -1))):
         sharing.setdefault(steps.tobytes(), []).append(frame)
     for key, chosen in sharing.items():
         _decide(frames, np.array(chosen, np.uint64), _factor(modem, key), grid, paths, labels, llrs)
-    return labels, llrs
+    return labels.reshape(shape), llrs.reshape(*shape, llrs.shape[-1])
 
 
 @kernel
@@ -141,18 +147,22 @@ def _effort(modem: Multicarrier, snr: Array) -> tuple[int, Array]:
 
 
 def _loading_steps(strength: Array, noise: Array) -> Array:
-    """`N0 / |g|^2` in a few bands, rounded to powers of sqrt(2). It depends on no other frame, and so do decisions."""
+    """`N0 / |g|^2` in a few bands, rounded to powers of sqrt(2). It depends on no other frame, and so do decisions.
+
+    The runs of a frame share its mean `strength`, and their `noise` is rounded to powers of 2.
+    """
     starts = _band_starts(strength.shape[1])
     bands = np.add.reduceat(strength, starts, axis=1) / np.diff(starts, append=strength.shape[1])
-    steps = np.ceil(2 * np.log2(noise))[:, None] - 2 * np.rint(np.log2(np.maximum(bands, 1e-4)))
-    return np.asarray(steps, np.int8)
+    levels = np.ceil(2 * np.log2(noise)) if noise.shape[1] == 1 else 2 * np.ceil(np.log2(noise))
+    steps = levels[..., None] - 2 * np.rint(np.log2(np.maximum(bands, 1e-4)))[:, None]
+    return np.asarray(steps, np.int8).reshape(-1, len(starts))
 
 
 def _band_starts(carriers: int) -> Array:
     return np.arange(0, carriers, -(-carriers // _BANDS))
 
 
-@lru_cache(maxsize=8)
+@lru_cache(maxsize=16)
 def _factor(modem: Multicarrier, steps: bytes) -> Factor:
     carriers = modem.carriers
     loading = np.repeat(2 ** (np.frombuffer(steps, np.int8) / 2), np.diff(_band_starts(carriers), append=carriers))

@@ -61,14 +61,29 @@ class Comparison:
         """The delay at the start of the frame, and its growth per sample."""
         return _line(self.times, self.delays, self._trust / self._delay_variances, CLOCK_LIMIT**-2)
 
+    @property
+    def levels(self) -> Array:
+        """Each group's amplitude against the head's."""
+        return np.asarray(np.abs(self._level))
+
+    @property
+    def scatter(self) -> Array:
+        """The power that no gain explains in each group, against that of the head's signal."""
+        return np.asarray(np.maximum(self._left / self._signal - (self.levels - 1) ** 2, 0))
+
+    @property
+    def spoiled(self) -> Array:
+        """Whether a frame has a group that is far weaker than its head, or far less like what was sent."""
+        faded = self.levels < np.minimum(0.5, 1 - 4.5 * np.sqrt(self.phase_variances))
+        wrong = (self._left > 4 * self.noise[:, None]) & (self._left > 0.25 * self._signal)
+        return np.asarray((faded | wrong).any(axis=1))
+
     def intact(self, clock: Array) -> Array:
-        """Whether every known group is where and what it should be. After a gap of even one sample, one is not.
+        """Whether every known group is as a steady link leaves it. After a gap of even one sample, one is not.
 
         Each test allows four or five standard deviations of noise, and a floor for links that have hardly any.
         """
-        faded = np.abs(self._level) < np.minimum(0.5, 1 - 4.5 * np.sqrt(self.phase_variances))
-        wrong = (self._left > 4 * self.noise[:, None]) & (self._left > 0.25 * self._signal)
-        sound: Array = ~((faded | wrong).any(axis=1) | self._mistimed(clock))
+        sound: Array = ~(self.spoiled | self._mistimed(clock))
         return sound
 
     def _mistimed(self, clock: Array) -> Array:

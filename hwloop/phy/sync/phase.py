@@ -33,7 +33,7 @@ class PhaseTrack:
 
     def __init__(self, layout: Layout, rate: float, phases: Array, variances: Array) -> None:
         self._layout, self._rate = layout, rate
-        self._times, self._known, self._payload = _nodes(layout)
+        self._times, self._known, self._payload = group_nodes(layout)
         self._measured, self._weights = np.zeros((2, len(phases), len(self._times)))
         self._measured[:, self._known], self._weights[:, self._known] = phases, 1 / variances
         self._smooth()
@@ -103,7 +103,7 @@ def group_times(layout: Layout, rows: Array) -> Array:
 
 
 @lru_cache(maxsize=16)
-def _nodes(layout: Layout) -> tuple[Array, Array, Array]:
+def group_nodes(layout: Layout) -> tuple[Array, Array, Array]:
     """The nodes' times, and which nodes are the known groups and the payload's."""
     known, payload = group_times(layout, layout.known_rows), group_times(layout, layout.payload_rows)
     times = np.union1d(known, payload)

@@ -1,7 +1,8 @@
 """The receiver: a stream of samples in, batches of frames out."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -11,9 +12,13 @@ from hwloop.phy.identity import Stream
 from hwloop.phy.layout import Layout
 from hwloop.phy.sync.acquire import Preambles, acquire
 from hwloop.phy.sync.blocks import Block
+from hwloop.phy.sync.continuity import Continuity, cleared
+from hwloop.phy.sync.follow import follow_unsteady
+from hwloop.phy.sync.frames import Frames
 from hwloop.phy.sync.frontend import stream_blocks
+from hwloop.phy.sync.recover import missing_frames
 from hwloop.phy.sync.spoilers import Dropouts, without_tone
-from hwloop.phy.sync.track import Tracker
+from hwloop.phy.sync.track import Tracked, Tracker
 from hwloop.section import Section
 
 _MOST_DECIMATION = 1e5
@@ -26,45 +31,6 @@ class SyncOptions(Section):
     """The `[sync]` table."""
 
     undo_rx_imbalance: bool = True
-
-
-@dataclass(frozen=True)
-class Frames:
-    """A batch of frames in order of time. The first axis of every array is the frame."""
-
-    number: Array
-    """From the header; counted from 0 where frames have none."""
-    start: Array
-    """The frame's first sample on the strongest path, as an index into the stream."""
-    ok: Array
-    """False if part of the frame is missing or is not this frame's."""
-    cfo_hz: Array
-    clock_ppm: Array
-    noise_variance: Array
-    channel: Array
-    symbols: Array
-    """`C diag(channel) s + noise`, complex64 `(frames, symbols, carriers)`."""
-    pilots: Array
-    """The same for the known rows: preamble, header and pilots."""
-
-    @classmethod
-    def none(cls, layout: Layout) -> "Frames":
-        """An empty batch. It has the types and row shapes of any other."""
-        waveform = layout.waveform
-        return cls(
-            number=np.empty(0, np.int64),
-            start=np.empty(0, np.int64),
-            ok=np.empty(0, bool),
-            cfo_hz=np.empty(0, np.float64),
-            clock_ppm=np.empty(0, np.float64),
-            noise_variance=np.empty(0, np.float32),
-            channel=np.empty((0, waveform.carriers), np.complex64),
-            symbols=np.empty((0, waveform.symbols, waveform.carriers), np.complex64),
-            pilots=np.empty((0, *layout.fixed.shape), np.complex64),
-        )
-
-    def __getitem__(self, chosen: slice | Array) -> "Frames":
-        return Frames(*(getattr(self, field.name)[chosen] for field in fields(self)))
 
 
 @dataclass
@@ -119,17 +85,15 @@ class Receiver:
                     block = replace(block, samples=cleaned)
                     preambles = acquire(block, self.layout)
                 preambles = self._distinct(preambles, latest - block.offset, len(block.samples))
-                found = self._follow(block, preambles, dropouts) if len(preambles.start) else None
+                earliest = max(latest - block.offset + self.layout.length, block.begin)
+                found = self._follow(block, preambles, dropouts, earliest) if len(preambles.start) else None
             if found is not None:
                 latest = found.start[-1] / self._step
                 yield found
 
     def receive_all(self, chunks: Iterable[Array]) -> Frames:
         """The same as one batch, for a stream that is short."""
-        batches = list(self.receive(chunks)) or [Frames.none(self.layout)]
-        if len(batches) == 1:
-            return batches[0]
-        return Frames(*(np.concatenate([getattr(batch, field.name) for batch in batches]) for field in fields(Frames)))
+        return Frames.joined(list(self.receive(chunks)) or [Frames.none(self.layout)])
 
     def _distinct(self, found: Preambles, latest: float, available: int) -> Preambles:
         """Leave out second sightings, and frames that the end of the stream cuts off with no way to tell."""
@@ -145,35 +109,72 @@ class Receiver:
         self.evidence.strongest = float(found.strength.max(initial=self.evidence.strongest))
         return Preambles(found.start[keep], found.cfo[keep], found.strength[keep])
 
-    def _follow(self, block: Block, preambles: Preambles, dropouts: Dropouts) -> Frames | None:
-        waveform, evidence = self.layout.waveform, self.evidence
+    def _follow(self, block: Block, preambles: Preambles, dropouts: Dropouts, earliest: float) -> Frames | None:
+        """`earliest` is where in the block the last one's frames end."""
+        evidence = self.evidence
         tracker = Tracker(self.layout, block.samples, preambles.start, preambles.cfo)
         clear = preambles.strength > CLEAR_PREAMBLE
         numbers, kept, legible = tracker.read_headers(self.stream, clear)
         evidence.foreign += int(np.count_nonzero(legible & clear & ~kept))
         if not kept.any():
             return None
-        tracker.refine(self.options.undo_rx_imbalance and not waveform.is_real)
-        symbols, pilots, channel, noise, starts, intact = tracker.finish()
-        starts = starts + block.offset
-        first_row, last_row = ((starts + time) * self._step for time in self.layout.row_times[[0, -1]])
-        intact &= ~dropouts.within(first_row, last_row)
+        numbers = numbers[kept]
+        if self.stream is None:
+            numbers = evidence.intact + evidence.damaged + np.arange(len(numbers))
+        tracker.refine(self.options.undo_rx_imbalance and not self.layout.waveform.is_real)
+        unsteady, fading = tracker.survey(numbers)
+        guessed = np.zeros(len(numbers), bool)
+        if self.stream is not None and (more := missing_frames(tracker, self.stream, numbers, earliest, block.end)):
+            tracker = tracker.joined(more[0])
+            numbers = np.append(numbers, more[1])
+            unsteady, guessed = (np.append(flags, np.ones(len(more[1]), bool)) for flags in (unsteady, guessed))
+        frames, guessed = self._finish(block, tracker, numbers, unsteady, fading, guessed)
+
+        first_row, last_row = (frames.start + time * self._step for time in self.layout.row_times[[0, -1]])
+        frames = replace(frames, ok=frames.ok & ~dropouts.within(first_row, last_row))
+        # Without its header, a frame that is not whole is one that was not found.
+        frames = frames[frames.ok | ~guessed] if guessed.any() else frames
+        evidence.intact += int(frames.ok.sum())
+        evidence.damaged += int((~frames.ok).sum())
+        return frames
+
+    def _finish(
+        self, block: Block, tracker: Tracker, numbers: Array, unsteady: Array, fading: bool, guessed: Array
+    ) -> tuple[Frames, Array]:
+        """The frames in order of time, and `guessed` in that order."""
+        if not unsteady.any():
+            return self._frames(block, tracker, tracker.finish(), numbers), guessed
+        parts, tracked, places = [], [], []
+        for chosen, finish in (~unsteady, Tracker.finish), (unsteady, partial(follow_unsteady, fading=fading)):
+            if chosen.any():
+                some = tracker[chosen]
+                tracked.append(finish(some))
+                parts.append(self._frames(block, some, tracked[-1], numbers[chosen]))
+                places.append(np.flatnonzero(chosen))
+        starts = np.concatenate([part.starts for part in tracked])
+        frames, order = Frames.joined(parts), np.argsort(starts, kind="stable")
+        frames = frames if (np.diff(order) == 1).all() else frames[order]
+        columns = zip(*(part.continuity for part in tracked), strict=True)
+        doubts = Continuity(*(np.concatenate(column)[order] for column in columns))
+        whole = cleared(self.layout, frames, starts[order], doubts, len(block.samples))
+        return replace(frames, ok=frames.ok & whole), guessed[np.concatenate(places)[order]]
+
+    def _frames(self, block: Block, tracker: Tracker, tracked: Tracked, numbers: Array) -> Frames:
+        waveform = self.layout.waveform
+        symbols, pilots, channel = tracked.symbols, tracked.pilots, tracked.channel
         if waveform.is_real:
             # Refer the IF to each frame's start, as the transmitter did, so that a steady link has a steady channel.
-            turn = phasor(waveform.if_cycles * (starts - block.offset - tracker.mixer.reference))[:, None]
+            turn = phasor(waveform.if_cycles * (tracked.starts - tracker.mixer.reference))[:, None]
             symbols, pilots, channel = symbols * turn[:, None], pilots * turn[:, None], channel * turn
-        if self.stream is None:
-            numbers = evidence.intact + evidence.damaged + np.arange(len(kept))
-        evidence.intact += int(intact.sum())
-        evidence.damaged += int((~intact).sum())
         return Frames(
-            number=numbers[kept],
-            start=np.rint(starts * self._step).astype(np.int64),
-            ok=intact,
+            number=numbers,
+            start=np.rint((tracked.starts + block.offset) * self._step).astype(np.int64),
+            ok=~tracked.continuity.broken,
             cfo_hz=(tracker.mixer.cfo - waveform.if_cycles) * waveform.sample_rate_hz,
             clock_ppm=-1e6 * tracker.clock / (1 + tracker.clock),
-            noise_variance=noise.astype(np.float32),
+            noise_variance=tracked.noise_variance.astype(np.float32),
             channel=channel,
             symbols=symbols,
             pilots=pilots.astype(np.complex64, copy=False),
+            variation=tracked.variation,
         )

@@ -1,21 +1,26 @@
 """Following a batch of frames from their preambles to their payload."""
 
+from copy import copy
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from hwloop.arrays import TINY, Array, cache_slices, phasor, power
+from hwloop.arrays import TINY, Array, cache_slices, phasor, power, running_median
 from hwloop.phy import detectors
 from hwloop.phy.identity import Stream
 from hwloop.phy.layout import GROUP_VALUES, Layout
 from hwloop.phy.sync import echoes
-from hwloop.phy.sync.compare import Comparison
+from hwloop.phy.sync.compare import CLOCK_LIMIT, Comparison
+from hwloop.phy.sync.continuity import Continuity
 from hwloop.phy.sync.dc import DcFit, dc_response
 from hwloop.phy.sync.gains import GainFit, strongest_delay, window_advance, window_shift
 from hwloop.phy.sync.identify import identify
 from hwloop.phy.sync.moments import Moments
+from hwloop.phy.sync.noise import steady_variation
 from hwloop.phy.sync.phase import PhaseTrack, walk_rate
+from hwloop.phy.sync.steadiness import Steadiness, steadiness
+from hwloop.phy.variation import STEADY, Variation
 from hwloop.phy.windows import Mixer
 
 _FIRST_HORIZON = 4800
@@ -23,6 +28,8 @@ _FIRST_HORIZON = 4800
 _MOST_PASSES = 4
 _SETTLED_CELLS, _SETTLED_SHARE = 0.1, 0.9
 """Timing is refined until no row of that share of the frames moves by as much."""
+_NEIGHBOURS = 7
+"""Frames on each side whose offsets an unsteady frame takes the median of."""
 
 
 class Tracked(NamedTuple):
@@ -34,13 +41,14 @@ class Tracked(NamedTuple):
     """The same for the known rows."""
     channel: Array
     noise_variance: Array
+    variation: Variation
     starts: Array
     """On the strongest path, in samples of the block."""
-    intact: Array
+    continuity: Continuity
 
 
 class Tracker:
-    """Call `read_headers`, `refine` and `finish`, in that order. Each array holds one entry per frame."""
+    """Call `read_headers`, `refine`, `survey` and `finish`, in that order. Each array holds one entry per frame."""
 
     def __init__(self, layout: Layout, samples: Array, starts: Array, cfo: Array) -> None:
         self.layout, self.modem, self.samples = layout, layout.modem, samples
@@ -55,6 +63,41 @@ class Tracker:
         """The transmitter's carrier leakage, which is DC once the offset is out."""
         self._noise: Array | None = None
         self._stretched = False
+        self._surveyed: tuple[Array, Comparison, Array] | None = None
+        """The known rows as received, their comparison, and the head's gains."""
+
+    def __getitem__(self, frames: Array) -> "Tracker":
+        chosen = copy(self)
+        chosen._keep(frames)
+        return chosen
+
+    def _keep(self, frames: Array) -> None:
+        self.origin = self.origin[frames]
+        self.clock = self.clock[frames]
+        self.mixer = self.mixer[frames]
+        self.known = self.known[frames]
+        self._leak = self._leak[frames]
+        self._noise = None if self._noise is None else self._noise[frames]
+        self._surveyed = None
+
+    def neighbours(self, anchors: Array, steps: Array, known: Array) -> "Tracker":
+        """For the frames that lie `steps` frames after the `anchors`, and have those `known` rows."""
+        moved = self[anchors]
+        shift = steps * self.layout.length * (1 + moved.clock)
+        moved.origin = moved.origin + shift
+        moved.mixer = replace(moved.mixer, reference=moved.mixer.reference + np.rint(shift).astype(np.int64))
+        moved.known = known
+        return moved
+
+    def joined(self, other: "Tracker") -> "Tracker":
+        """These frames and then the `other`'s, which must be in the same samples."""
+        both = copy(self)
+        for name in ("origin", "clock", "known", "_leak", "_noise"):
+            setattr(both, name, np.concatenate([getattr(self, name), getattr(other, name)]))
+        both.mixer = Mixer(
+            *map(np.concatenate, zip(vars(self.mixer).values(), vars(other.mixer).values(), strict=True))
+        )
+        return both
 
     def read_headers(self, stream: Stream | None, clear: Array) -> tuple[Array, Array, Array]:
         """Drop the frames that are not from `stream`, and place the others' windows. `clear` ones get more tries.
@@ -62,15 +105,14 @@ class Tracker:
         Returns, for all frames as they were: the number, whether it was kept, and whether the header was legible.
         """
         layout = self.layout
-        received = self._demodulate(np.arange(layout.head_rows))
+        received = self.demodulate(np.arange(layout.head_rows))
         around = self._advance - self.modem.prefix, self._advance + self.modem.prefix
         numbers = np.zeros(len(received), np.int64)
         kept = legible = np.ones(len(received), bool)
         if stream is not None:
-            numbers, known, kept, legible = identify(layout, stream, received, self._advance, clear)
-            received, self.known = received[kept], known[kept]
-            self.origin, self.clock = self.origin[kept], self.clock[kept]
-            self.mixer, self._leak = self.mixer[kept], self._leak[kept]
+            numbers, self.known, kept, legible = identify(layout, stream, received, self._advance, clear)
+            received = received[kept]
+            self._keep(kept)
         if kept.any():
             comparison, gains = self._compare(received, around)
             self._follow_carrier(comparison)
@@ -89,7 +131,7 @@ class Tracker:
             horizon = 4 * ends[groups - 1]
             for _ in range(_MOST_PASSES):
                 comparison, _ = self._compare(self._demodulate_known(groups * layout.group_rows))
-                self._follow_dc(comparison)
+                self.follow_dc(comparison)
                 self._follow_carrier(comparison)
                 if np.mean(self._follow_clock(comparison) < _SETTLED_CELLS * cell) > _SETTLED_SHARE:
                     break
@@ -97,13 +139,56 @@ class Tracker:
             self._undo_rx_imbalance()
         self._stretched = self._needs_resampling(comparison)
 
+    def survey(self, numbers: Array) -> Steadiness:
+        """Find the frames that are not steady. They mislead `refine`, so they are given their neighbours' offsets."""
+        _, comparison, rough = self._survey()
+        if not self.layout.header_rows:
+            return Steadiness(np.zeros(len(rough), bool), False)
+        found = steadiness(self.layout, comparison)
+        if found.unsteady.any():
+            self._share_offsets(found.unsteady, self._shared_clock(numbers, self.starts(rough)))
+        return found
+
+    def _survey(self) -> tuple[Array, Comparison, Array]:
+        if self._surveyed is None:
+            received = self._demodulate_known(len(self.layout.known_rows))
+            self._surveyed = received, *self._compare(received)
+        return self._surveyed
+
+    def _shared_clock(self, numbers: Array, starts: Array) -> float:
+        """Best from the spacing of the frames, which a moving channel hardly changes."""
+        length = self.layout.length
+        stretches = np.diff(starts)[np.diff(numbers) == 1] - length
+        stretches = stretches[np.abs(stretches) < CLOCK_LIMIT * length + self.modem.oversampling]
+        if len(stretches) < 4:
+            return float(np.median(self.clock))
+        strays = np.abs(stretches - np.median(stretches))
+        return float(stretches[strays <= 8 * np.median(strays) + 0.1].mean() / length)
+
+    def _share_offsets(self, frames: Array, clock: float) -> None:
+        def shared(values: Array) -> Array:
+            return np.where(frames, running_median(values, _NEIGHBOURS), values)
+
+        clocks = np.where(frames, clock, self.clock)
+        self.origin = self.origin + (self.clock - clocks) * (self.layout.length // 2)
+        self.clock = clocks
+        dc = self.mixer.dc
+        dc = shared(dc.real) + 1j * shared(dc.imag) if np.iscomplexobj(dc) else shared(dc)
+        self.mixer = replace(self.mixer, dc=dc, cfo=shared(self.mixer.cfo))
+        self._leak = self._leak * ~frames
+        self._surveyed = None
+
+    def starts(self, gains: Array) -> Array:
+        """Where each frame begins on the strongest path of those `gains`, in samples of the block."""
+        first = self._times(np.arange(1))[:, 0] - self.layout.row_times[0]
+        return np.asarray(first + strongest_delay(self.modem, gains))
+
     def finish(self) -> Tracked:
-        """Follow the phase through each whole frame, fit its channel, and demodulate its payload."""
+        """For steady frames: follow the phase through each, fit its channel, and demodulate its payload."""
         layout, modem = self.layout, self.modem
-        received = self._demodulate_known(len(layout.known_rows))
-        comparison, rough = self._compare(received)
+        received, comparison, rough = self._survey()
         intact = comparison.intact(self.clock)
-        self._follow_dc(comparison).remove_from(received)
+        self.follow_dc(comparison).remove_from(received)
         start, growth = self._follow_carrier(comparison)
         received *= phasor(-growth[:, None] / (2 * np.pi) * self._elapsed(layout.known_rows))[..., None]
 
@@ -115,15 +200,18 @@ class Tracker:
 
         gains, noise = self._fit_channel(received, rough)
         expected = modem.correlate(self.known * gains[:, None])
-        symbols = self._demodulate(layout.payload_rows)[..., layout.payload_carriers]
+        symbols = self.demodulate(layout.payload_rows)[..., layout.payload_carriers]
         if modem.carriers == 1:
             symbols, received, noise = self._without_echoes(symbols, received, expected, noise, track)
         if track is not None:
             if layout.header_rows and (modem.alpha == 1 or detectors.best_receiver(layout) != "linear"):
                 track.follow_decisions(symbols, gains, noise)
             symbols *= track.undo(layout.payload_rows)
-        starts = self._times(np.arange(1))[:, 0] - layout.row_times[0] + strongest_delay(modem, gains)
-        return Tracked(symbols, received, gains[:, layout.payload_carriers], noise, starts, intact)
+        variation = (
+            steady_variation(layout, symbols, received - expected, gains, noise) if layout.header_rows else STEADY
+        )
+        channel = gains[:, layout.payload_carriers]
+        return Tracked(symbols, received, channel, noise, variation, self.starts(gains), Continuity.settled(intact))
 
     def _needs_resampling(self, comparison: Comparison) -> bool:
         """Turning the outputs stands in for resampling only as long as the error of doing so is lost in the noise."""
@@ -150,7 +238,8 @@ class Tracker:
         elapsed: Array = self._times(rows) + half - self.mixer.reference[:, None]
         return elapsed
 
-    def _demodulate(self, rows: Array) -> Array:
+    def demodulate(self, rows: Array) -> Array:
+        """The matched-filter outputs `(frames, rows, carriers)`, with the offsets known so far taken out."""
         times = self._times(rows)
         outputs = np.empty((*times.shape, self.modem.carriers), np.complex64)
         for part in cache_slices(len(times), len(rows) * self.modem.row_samples):
@@ -161,7 +250,7 @@ class Tracker:
         return outputs
 
     def _demodulate_known(self, count: int) -> Array:
-        received = self._demodulate(self.layout.known_rows[:count])
+        received = self.demodulate(self.layout.known_rows[:count])
         return received if self.layout.header_rows else received * (self.known[:, :count] != 0)
 
     def _compare(self, received: Array, span: tuple[float, float] | None = None) -> tuple[Comparison, Array]:
@@ -186,7 +275,7 @@ class Tracker:
         moved: Array = np.maximum(np.abs(start), np.abs(start + growth * comparison.times[-1]))
         return moved
 
-    def _follow_dc(self, comparison: Comparison) -> DcFit:
+    def follow_dc(self, comparison: Comparison) -> DcFit:
         rows = self.layout.known_rows[: comparison.residual.shape[1] * self.layout.group_rows]
         spin = phasor(-self.mixer.cfo[:, None] * (self._times(rows) - self.mixer.reference[:, None]))
         fit = DcFit(self.layout, comparison, self.mixer.cfo, spin, self.known[0, : len(rows)] != 0, self._leak != 0)
@@ -205,7 +294,7 @@ class Tracker:
             balanced += self.samples
             self.samples = balanced
             self.mixer = replace(self.mixer, dc=self.mixer.dc - image * self.mixer.dc.conj())
-            self._follow_dc(self._compare(self._demodulate_known(len(self.layout.known_rows)))[0])
+            self.follow_dc(self._compare(self._demodulate_known(len(self.layout.known_rows)))[0])
 
     def _fit_channel(self, received: Array, rough: Array) -> tuple[Array, Array]:
         """The gains and the noise variance, from all known rows."""

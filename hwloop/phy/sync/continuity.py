@@ -1,0 +1,148 @@
+"""Telling a gap in the recording from what a link does to a frame.
+
+After a short gap the known groups come early, and after a long one they are not there at all. A fade or a gain step
+changes only their strength, and interference adds to their power.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hwloop.arrays import Array, phasor, power
+from hwloop.phy.layout import Layout
+from hwloop.phy.sync.frames import Frames
+from hwloop.phy.sync.gains import strongest_delay
+from hwloop.phy.sync.groups import KnownGroups
+
+_DEVIATIONS = 5
+_LEAST_SLIP_CELLS, _LEAST_FADING_SLIP = 0.04, 0.6
+"""A floor for links that have hardly any noise, and in samples for those that fade."""
+_ALIKE = 0.75
+"""The least correlation between the channel after a gap, moved back, and the one before."""
+_LASTING = 0.7
+"""The part of a jump that must still show between the clearest groups on its two sides."""
+_WITNESSES = 4
+"""Frames on each side whose places are compared."""
+_ADDED_POWER = 1.6
+_HALF_OF_SQUARES = 0.455
+"""The median of the square of a standard normal number."""
+
+
+class Continuity(NamedTuple):
+    """Each is `(frames,)`."""
+
+    broken: Array
+    slip: Array
+    """Samples by which the delay jumps in a frame that fades, or 0. Its neighbours may show that this was no gap."""
+    head_missing: Array
+    """The frame's first group does not show, and nothing in the frame says why. Its neighbour may."""
+    tail_missing: Array
+
+    @classmethod
+    def settled(cls, intact: Array) -> "Continuity":
+        """For frames that leave no doubt."""
+        return cls(~intact, np.zeros(len(intact)), np.zeros_like(intact), np.zeros_like(intact))
+
+
+def continuity(groups: KnownGroups, fading: bool) -> Continuity:
+    legible, frames = groups.legible, np.arange(len(groups.gains))
+    broken, slip = np.asarray(~legible.any(axis=1)), _slips(groups, fading)
+    if not fading:
+        broken |= _replaced(groups) | (slip != 0)
+    missing = []
+    for end, nearest in (0, legible.argmax(axis=1)), (-1, -1 - legible[:, ::-1].argmax(axis=1)):
+        explained = groups.power[:, end] > _ADDED_POWER * groups.power[frames, nearest]
+        if fading:
+            was_weak = groups.strength[frames, nearest] < 0.5 * groups.strength.mean()
+            explained |= was_weak & (groups.power[:, end] < 2 * groups.noise[frames, nearest])
+        missing.append(~legible[:, end] & ~explained)
+    return Continuity(broken, slip, *missing)
+
+
+def cleared(layout: Layout, frames: Frames, starts: Array, doubts: Continuity, samples: int) -> Array:
+    """Which `frames` lie within the recording's `samples`, with neighbours whose places settle their `doubts`."""
+    modem = layout.modem
+    lengths = layout.length / (1 + 1e-6 * frames.clock_ppm)
+    slack = modem.oversampling * (2 if modem.carriers > 1 else 0.25)
+    adjoins = (np.diff(frames.number) == 1) & (np.abs(np.diff(starts) - lengths[:-1]) <= slack)
+    whole = starts + lengths - (modem.lead - modem.prefix) <= samples + 4 * modem.oversampling
+    whole &= ~doubts.head_missing | np.append(False, adjoins)
+    whole &= ~doubts.tail_missing | np.append(adjoins, False)
+    for frame in np.flatnonzero(doubts.slip):
+        offsets = starts - (frames.number - frames.number[frame]) * lengths[frame]
+        before, after = offsets[:frame][-_WITNESSES:], offsets[frame + 1 :][:_WITNESSES]
+        moved = np.median(after) - np.median(before) if len(before) and len(after) else np.inf
+        whole[frame] &= abs(moved) < 0.5 * abs(doubts.slip[frame])
+    return np.asarray(whole)
+
+
+def _replaced(groups: KnownGroups) -> Array:
+    """Whether a group holds another signal in place of its own, as a stale buffer leaves."""
+    usual, strength, noise = (
+        np.median(values, axis=1, keepdims=True) for values in (groups.power, groups.strength, groups.noise)
+    )
+    as_strong = (groups.power < _ADDED_POWER * usual) & (groups.power > usual / _ADDED_POWER)
+    return np.asarray((as_strong & (groups.strength < 0.25 * strength) & (strength > 4 * noise)).any(axis=1))
+
+
+def _slips(groups: KnownGroups, fading: bool) -> Array:
+    """By how many samples the delay jumps from one legible group to the next in each frame, or 0.
+
+    Echoes that fade move the delay too. But they tilt the channel across the band just as much, which no gap does, so
+    the tilt says how far the delay may stray.
+    """
+    layout, modem = groups.layout, groups.layout.modem
+    used = np.r_[0, layout.head_rows // layout.group_rows - 1 : len(groups.times)]
+    legible = groups.legible[:, used]
+    latest = np.maximum.accumulate(np.where(legible, used, -1), axis=1)[:, :-1]
+    frames, places = np.nonzero(legible[:, 1:] & (latest >= 0))
+    slips = np.zeros(len(legible))
+    if not len(frames):
+        return slips
+    before, after = (frames, latest[frames, places]), (frames, used[places + 1])
+    delays, tilts, sensitivity, alike = _steps(groups, before, after)
+    elapsed = (groups.times[after[1]] - groups.times[before[1]]) / np.diff(groups.times).max()
+    if len(frames) > 3:
+        delays = delays - elapsed * np.median(delays / elapsed)
+
+    snrs = groups.strength / groups.noise
+    noise = (1 / snrs[before] + 1 / snrs[after]) / (1.5 * modem.alpha * groups.values * sensitivity)
+    weakness = groups.strength.mean() / groups.strength
+    exposure = (weakness[before] + 1) * (weakness[after] + 1) * np.maximum(elapsed, 1) ** 2
+    usual = np.median((tilts**2 / _HALF_OF_SQUARES - noise) / exposure)
+    own = np.bincount(frames, (tilts**2 - 2 * noise) / exposure)[frames] / np.bincount(frames)[frames]
+    allowed = _DEVIATIONS * np.sqrt(noise + exposure * np.maximum(own, max(usual, 0)))
+    allowed = np.maximum(allowed + _LEAST_SLIP_CELLS * modem.oversampling, _LEAST_FADING_SLIP * fading)
+    for pair in np.flatnonzero((alike | (not fading)) & (np.abs(delays) > allowed)):
+        frame = frames[pair]
+        if fading:
+            # In a fade the delay swings out and back. After a gap it stays.
+            path = np.zeros(len(groups.times))
+            path[after[1][frames == frame]] = delays[frames == frame]
+            path, split = np.cumsum(path), after[1][pair]
+            lasting = path[split + snrs[frame, split:].argmax()] - path[snrs[frame, :split].argmax()]
+            if lasting / delays[pair] < _LASTING:
+                continue
+        slips[frame] += delays[pair]
+    return slips
+
+
+def _steps(
+    groups: KnownGroups, before: tuple[Array, Array], after: tuple[Array, Array]
+) -> tuple[Array, Array, Array | float, Array | bool]:
+    """For pairs of groups: the changes of delay and of tilt, in samples; the power that a sample of delay adds; and
+    whether the delay is most of what changed."""
+    modem = groups.layout.modem
+    if modem.carriers == 1:
+        step = groups.lag[after] - groups.lag[before]
+        return step.real, step.imag, groups.sensitivity, True
+    radians = (2 * np.pi * modem.frequencies).astype(np.float32)
+    earlier, later = groups.gains[before], groups.gains[after]
+    moments = [power(gains) @ radians[:, None] ** np.arange(3, dtype=np.float32) for gains in (earlier, later)]
+    centres = [sums[:, 1] / sums[:, 0] for sums in moments]
+    sensitivity = np.maximum(moments[0][:, 2] / moments[0][:, 0] - centres[0] ** 2, 1e-3 * radians.var())
+    change = later * earlier.conj()
+    delays = strongest_delay(modem, change)
+    match = np.abs(np.vecdot(phasor(-modem.frequencies * delays[:, None]), change)) / modem.carriers
+    alike = match > _ALIKE * np.sqrt(groups.strength[before]) * np.sqrt(groups.strength[after])
+    return delays, (centres[1] - centres[0]) / (2 * sensitivity), sensitivity, alike

@@ -1,0 +1,130 @@
+"""Frames that are not steady: their channel fades or steps, or interference hit their known rows."""
+
+import numpy as np
+
+from hwloop.arrays import TINY, Array, power
+from hwloop.jit import kernel
+from hwloop.phy.layout import Layout
+from hwloop.phy.sync import echoes
+from hwloop.phy.sync.compare import Comparison
+from hwloop.phy.sync.continuity import continuity
+from hwloop.phy.sync.decisions import follow_decisions
+from hwloop.phy.sync.groups import KnownGroups
+from hwloop.phy.sync.moving import MovingChannel
+from hwloop.phy.sync.noise import group_means, known_noise, noise_factors, pooled_noise
+from hwloop.phy.sync.track import Tracked, Tracker
+from hwloop.phy.variation import Variation
+
+_WEAKEST = 0.01
+"""A gain is raised to this part of the noise's power, so that dividing by it leaves a number that means something."""
+
+
+def follow_unsteady(tracker: Tracker, fading: bool) -> Tracked:
+    """As `Tracker.finish`, with the channel and the noise followed through each frame."""
+    layout, modem = tracker.layout, tracker.modem
+    pilots = tracker.demodulate(layout.known_rows)
+    groups = KnownGroups(layout, pilots, tracker.known)
+    if modem.carriers == 1:
+        tracker.origin = tracker.origin + np.average(groups.lag.real, 1, groups.strength / groups.noise)
+        pilots = tracker.demodulate(layout.known_rows)
+        groups = KnownGroups(layout, pilots, tracker.known)
+    gaps = continuity(groups, fading)
+    moving = MovingChannel(groups, pooled_noise(layout, groups.noise))
+    noise, colour = _noise_of_known(tracker, moving, groups, pilots)
+    moving.follow_known(noise)
+    symbols = tracker.demodulate(layout.payload_rows)
+    payload = follow_decisions(moving, symbols, noise, colour)
+
+    noise = np.concatenate([payload.by_group, noise.astype(np.float32)], axis=1)
+    change = moving.gains(np.concatenate([layout.payload_rows, layout.known_rows]))
+    channel = _usual_channel(change, moving.gains_of(moving.amounts[:, moving.known_nodes]), symbols.shape[1])
+    _steady(change, channel, moving.moves, _WEAKEST * noise.min(axis=1), symbols, pilots)
+    if modem.carriers == 1:
+        noise = _remove_echoes(layout, symbols, pilots, tracker.known * channel[:, None], change, noise)
+    mean = noise.mean(axis=1)
+    factors = noise_factors(layout, noise, mean, colour, payload.interference)
+    variation = Variation(**factors.arrays, channel_change=change if moving.moves.any() else None)
+    return Tracked(symbols, pilots, channel, mean, variation, tracker.starts(groups.clearest), gaps)
+
+
+def _noise_of_known(
+    tracker: Tracker, moving: MovingChannel, groups: KnownGroups, pilots: Array
+) -> tuple[Array, Array | None]:
+    """Each known group's noise, and its colour. On the way, what is left of DC is taken out of `pilots`."""
+    layout, modem = tracker.layout, tracker.modem
+    gains = np.repeat(moving.gains_of(moving.known_amounts), layout.group_rows, axis=1)
+    residual = pilots - modem.correlate(tracker.known * gains)
+    # DC is fitted as on a steady link that left the same residual, less that of the noisiest groups.
+    clean = np.minimum(np.median(groups.noise, axis=1, keepdims=True) * 2 / groups.noise, 1).astype(np.float32)
+    steady = modem.correlate(tracker.known * groups.clearest[:, None])
+    steady += residual * np.repeat(clean, layout.group_rows, axis=1)[..., None]
+    fit = tracker.follow_dc(Comparison(layout, steady, tracker.known, groups.clearest, moving.count))
+    fit.remove_from(residual)
+    fit.remove_from(pilots)
+    noise, colour = known_noise(layout, residual)
+    return noise / (1 - moving.count / (modem.alpha * groups.values)) + 1e-10 * groups.power.mean(), colour
+
+
+def _usual_channel(gains: Array, known_gains: Array, symbols: int) -> Array:
+    """The rms of `gains` over the payload's `symbols`, at the phase of the strongest known group."""
+    strongest = known_gains[np.arange(len(gains)), np.vecdot(known_gains, known_gains).real.argmax(axis=1)]
+    rails = gains[:, :symbols].view(np.float32)
+    squares = np.einsum("frc,frc->fc", rails, rails)
+    level = np.sqrt((squares[:, 0::2] + squares[:, 1::2]) / symbols + TINY)
+    return np.asarray(level * np.exp(1j * np.angle(strongest)), np.complex64)
+
+
+def _steady(gains: Array, channel: Array, moves: Array, weakest: Array, symbols: Array, pilots: Array) -> None:
+    """Turn `gains` into their change against `channel`, and divide `symbols` and `pilots` by that. All in place."""
+    gains *= (1 / channel)[:, None]
+    gains[~moves] = 1
+    least = np.minimum(weakest / power(channel).mean(axis=1), 1e-2).astype(np.float32)
+    changes = gains.reshape(len(gains), -1)
+    _divide(symbols.reshape(len(gains), -1), changes, 0, least)
+    _divide(pilots.reshape(len(gains), -1), changes, symbols[0].size, least)
+
+
+@kernel
+def _divide(values: Array, changes: Array, first: int, least: Array) -> None:
+    """By `changes` from `first` on, which are first raised to a power of `least`."""
+    for frame in range(len(values)):
+        row, floor = changes[frame, first : first + values.shape[1]], least[frame]
+        weak = np.float32(0)
+        for index in range(len(row)):
+            weak += np.float32(row[index].real * row[index].real + row[index].imag * row[index].imag < floor)
+        if weak:  # It is rare, and this loop does not vectorise.
+            for index in range(len(row)):
+                if row[index].real ** 2 + row[index].imag ** 2 < floor:
+                    row[index] = np.sqrt(floor) * np.exp(1j * np.angle(row[index]))
+        for index in range(len(row)):
+            change = row[index]
+            scale = np.float32(1) / (change.real * change.real + change.imag * change.imag)
+            values[frame, index] *= complex(change.real * scale, -change.imag * scale)
+
+
+def _remove_echoes(
+    layout: Layout, symbols: Array, pilots: Array, expected: Array, change: Array, noise: Array
+) -> Array:
+    """Filter a single carrier's steadied `symbols` and `pilots` in place. Returns each group's `noise` after that.
+
+    The filter learns from the known groups that are not much noisier than most.
+    """
+    shape = len(pilots), -1, layout.group_rows
+    strength = power(change[..., 0])
+    strength = np.hstack([group_means(layout, rows) for rows in np.split(strength, [symbols.shape[1]], axis=1)])
+    steadied = noise / strength
+    known = steadied[:, -pilots.shape[1] // layout.group_rows :]
+    usual = np.median(known, axis=1, keepdims=True)
+    clean = known <= 2 * usual
+    if not echoes.has_echoes((pilots - expected).reshape(shape) * clean[..., None], expected.reshape(shape)):
+        return noise
+    rows = np.empty((1, len(layout.row_times)), np.complex64)
+    for frame, chosen in enumerate(np.repeat(clean, layout.group_rows, axis=1)):
+        rows[0, layout.payload_rows] = symbols[frame, :, 0]
+        rows[0, layout.known_rows] = pilots[frame, :, 0]
+        filtered, left = echoes.remove_echoes(rows, layout.known_rows[chosen], expected[None, frame, chosen, 0])
+        symbols[frame, :, 0] = filtered[0, layout.payload_rows]
+        pilots[frame, :, 0] = filtered[0, layout.known_rows]
+        # The echoes counted as noise, in proportion to the signal.
+        steadied[frame] = np.where(steadied[frame] > 2 * usual[frame], steadied[frame] - usual[frame], 0) + left
+    return np.asarray(steadied * strength, np.float32)

@@ -1,0 +1,67 @@
+"""Finding frames whose preamble or header the link spoiled.
+
+Frames are sent back to back, so those that were found say where their neighbours lie and what their numbers are. A
+neighbour is believed if its own pilots are there, which no other frame's and no noise can imitate.
+"""
+
+import numpy as np
+from scipy.special import gammainccinv
+
+from hwloop.arrays import TINY, Array, power
+from hwloop.phy.identity import MAX_FRAMES, Stream
+from hwloop.phy.layout import Layout
+from hwloop.phy.sync.gains import delay_profile
+from hwloop.phy.sync.noise import group_means
+from hwloop.phy.sync.track import Tracker
+
+_REACH = 16
+"""Frames on each side of one that was found."""
+_CHANCE = 1e-10
+"""That other values pass for a frame's pilots at one delay."""
+_GROUPS_TESTED = 16
+
+
+def missing_frames(
+    tracker: Tracker, stream: Stream, numbers: Array, earliest: float, latest: float
+) -> tuple[Tracker, Array] | None:
+    """A tracker for more frames that start in that span of samples, and their numbers; None if there are none."""
+    layout = tracker.layout
+    anchors, steps = _guesses(tracker, numbers, earliest, latest)
+    if not len(anchors):
+        return None
+    numbers = numbers[anchors] + steps
+    guessed = tracker.neighbours(anchors, steps, layout.known_values(stream, numbers)[1])
+    there = _pilots_show(layout, guessed)
+    return (guessed[there], numbers[there]) if there.any() else None
+
+
+def _guesses(tracker: Tracker, numbers: Array, earliest: float, latest: float) -> tuple[Array, Array]:
+    """For each frame that would fit beside those found: its nearest found frame, and how many frames later it is."""
+    layout, starts = tracker.layout, tracker.mixer.reference
+    length, slack = layout.length * (1 + tracker.clock), layout.modem.prefix + 4 * layout.modem.oversampling
+    ends = np.append(starts[1:], min(latest + length[-1], len(tracker.samples)))
+    begins = np.append(earliest, starts[:-1] + length[:-1])
+    ahead = np.minimum((ends + slack - starts) // length - 1, np.minimum(_REACH, MAX_FRAMES - 1 - numbers))
+    behind = np.minimum((starts + slack - begins) // length, np.minimum(_REACH, numbers))
+    found: dict[tuple[int, int], tuple[int, int]] = {}
+    for anchor in np.flatnonzero((ahead > 0) | (behind > 0)).tolist():
+        for step in range(-int(behind[anchor]), int(ahead[anchor]) + 1):
+            # The same number in the same hole is the same frame.
+            key = anchor + (step > 0), int(numbers[anchor]) + step
+            if step and (key not in found or abs(step) < abs(found[key][1])):
+                found[key] = anchor, step
+    anchors, steps = np.array(list(found.values()), np.int64).reshape(-1, 2).T
+    return anchors, steps
+
+
+def _pilots_show(layout: Layout, guessed: Tracker) -> Array:
+    """Each group gives its correlation with the pilots, over its power. That is 1 on average for other values."""
+    modem, rows = layout.modem, slice(layout.head_rows, layout.head_rows + _GROUPS_TESTED * layout.group_rows)
+    products = guessed.demodulate(layout.known_rows[rows]) * guessed.known[:, rows].conj()
+    gains, powers = group_means(layout, products), group_means(layout, power(products).mean(axis=2))
+    values = layout.group_rows * modem.carriers
+    if modem.carriers > 1:
+        # The profile's taper lets through 1.5 times the noise.
+        gains = delay_profile(modem, gains)[1] / 1.5**0.5
+    scores = (power(gains) * values / (powers[..., None] + TINY)).sum(axis=1).max(axis=1)
+    return np.asarray(scores > gammainccinv(powers.shape[1], _CHANCE))
