@@ -41,6 +41,13 @@ class Kind(IntEnum):
 
 Term = tuple[int, int, int]
 """A correction's kind, lag and polynomial order."""
+Level = tuple[int, int]
+"""What a polynomial is of: `(DIRECT, 0)` for the curve's input, or a `SLOW` or `RAIL` term's kind and lag."""
+
+
+def level_of(kind: int, lag: int) -> Level:
+    """The level whose polynomial a term of that kind and lag holds."""
+    return (kind, lag) if kind in (Kind.SLOW, Kind.RAIL) else (Kind.DIRECT, 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,21 +72,39 @@ class Response:
     """The largest output."""
     leak: complex = 0.0
     """The transmitter's carrier leakage."""
+    mirror_front: Array = field(default_factory=lambda: np.empty(0, np.complex64))
+    """Beside `front`, on the conjugate, so that I and Q may differ in delay and response. Centred, or empty."""
+    mirror_taps: Array = field(default_factory=lambda: np.empty(0, np.complex64))
+    """Likewise beside the first row of `taps`. The corrections do not pass through it."""
+    spans: dict[Level, tuple[float, float]] = field(default_factory=dict)
+    """The part of -1 to 1 in which each level was measured. Beyond it, its polynomials hold still."""
 
     def __call__(self, signal: Signal) -> Signal:
         parts = Parts(self, signal)
         shaped = parts.shaped
         if len(self.terms):
             terms = zip(self.terms.tolist(), self.term_taps, strict=True)
-            correction = sum(impair.convolve(parts.term(*term), taps, -(len(taps) // 2)) for term, taps in terms)
+            correction = sum(centred(parts.term(*term), taps) for term, taps in terms)
             shaped = [main + extra for main, extra in zip(shaped, self.phases(correction), strict=True)]
         output = self.filter(shaped)
+        if len(self.mirror_taps):
+            output = output + self.mirrored(parts.shaped[0])
         output = output if math.isinf(self.ceiling) else impair.limited(output, self.ceiling)
         return output + self.leak if self.leak else output
 
     def filter(self, phases: list[Signal]) -> Signal:
         """What follows the curve."""
         return sum(impair.convolve(*branch, self.first) for branch in zip(phases, self.taps, strict=True))
+
+    def mirrored(self, shaped: Signal) -> Signal:
+        """The image that follows the curve."""
+        return impair.convolve(array_namespace(shaped).conj(shaped), self.mirror_taps, self.first)
+
+    def before_curve(self, signal: Signal) -> Signal:
+        inner = centred(signal, self.front)
+        if len(self.mirror_front):
+            inner = inner + centred(array_namespace(signal).conj(signal), self.mirror_front)
+        return inner
 
     def phases(self, signal: Signal) -> list[Signal]:
         """`signal` at the times at which the curve acts: one array for each row of `taps`."""
@@ -106,12 +131,12 @@ class Parts:
 
     def __init__(self, response: Response, signal: Signal) -> None:
         self._response, self._signal = response, signal
-        self.inner = response.phases(impair.convolve(signal, response.front, -(len(response.front) // 2)))
+        self.inner = response.phases(response.before_curve(signal))
         self.shaped = [response.shape(inner) for inner in self.inner]
-        self._polynomials: dict[tuple[int, int], list[Signal]] = {}
+        self._polynomials: dict[Level, list[Signal]] = {}
 
     def term(self, kind: int, lag: int, order: int) -> Signal:
-        """Corrections stop growing at the peak, since nothing is known of them beyond it."""
+        """Corrections stop changing where the measured levels end, since nothing is known of them beyond."""
         xp, peak = array_namespace(self._signal), self._response.peak
         if kind == Kind.CURVE:
             return self.shaped[0]
@@ -131,21 +156,31 @@ class Parts:
     def _held(self) -> Signal:
         return impair.limited(self.inner[0], self._response.peak)
 
+    def across(self, kind: int, lag: int) -> Signal:
+        """A `Level` at each sample, from -1 to 1."""
+        xp = array_namespace(self._held)
+        peak = self._response.peak
+        if kind == Kind.SLOW:
+            mean = impair.convolve(impair.squared(self._held), np.full(lag, 1 / lag, np.float32))
+            return xp.clip(mean, 1e-12, None) ** 0.5 * (2 / peak) - 1
+        if kind == Kind.RAIL:
+            return xp.clip((xp.imag if lag else xp.real)(self._signal) / (_RAIL_REACH * peak), -1, 1)
+        return 2 * _fraction(self._response.level(self._held), self._held) - 1
+
     def _polynomial(self, order: int, kind: int = Kind.DIRECT, lag: int = 0) -> Signal:
-        xp, held, peak = array_namespace(self._held), self._held, self._response.peak
         if (kind, lag) not in self._polynomials:
-            if kind == Kind.SLOW:
-                mean = impair.convolve(impair.squared(held), np.full(lag, 1 / lag, np.float32))
-                across = xp.clip(mean, 1e-12, None) ** 0.5 * (2 / peak) - 1
-            elif kind == Kind.RAIL:
-                across = xp.clip((xp.imag if lag else xp.real)(self._signal) / (_RAIL_REACH * peak), -1, 1)
-            else:
-                across = 2 * _fraction(self._response.level(held), held) - 1
+            xp = array_namespace(self._held)
+            across = xp.clip(self.across(kind, lag), *self._response.spans.get((kind, lag), (-1, 1)))
             self._polynomials[kind, lag] = [xp.ones_like(across), across]
         known = self._polynomials[kind, lag]
         while len(known) <= order:
             known.append(2 * known[1] * known[-1] - known[-2])
         return known[order]
+
+
+def centred(signal: Signal, taps: Array) -> Signal:
+    """Through a filter whose middle tap has no delay."""
+    return impair.convolve(signal, taps, -(len(taps) // 2))
 
 
 def _fraction(level: Signal, signal: Signal) -> Signal:

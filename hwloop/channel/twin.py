@@ -2,26 +2,35 @@
 
 import base64
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Self
 
 import numpy as np
+from array_api_compat import array_namespace
 from pydantic import Field, model_validator
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
+from scipy.fft import next_fast_len
 
 from hwloop.arrays import Array
+from hwloop.channel import impairments as impair
 from hwloop.channel.impairments import Signal
-from hwloop.channel.response import Kind, Response
+from hwloop.channel.response import Kind, Response, centred
 from hwloop.errors import InputError
 from hwloop.phy.waveform import Waveform
 from hwloop.section import KeyProblem, Section
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MAX_BYTES = 2**19
 _NO_CEILING = 1e30
+_RESPONSE_ARRAYS = "taps", "front", "curve", "term_taps", "mirror_front", "mirror_taps"
+_SINCE_FORMAT_2: dict[str, Array] = {
+    **dict.fromkeys(("mirror_front", "mirror_taps", "rx_mirror"), np.empty((0, 2), np.float32)),
+    "spans": np.empty((0, 4)),
+}
+"""What a format 1 file has none of."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,12 +40,15 @@ class Weights:
     """The receiver's, in units of full scale."""
     noise_colour: Array
     noise_image: complex
+    rx_mirror: Array = field(default_factory=lambda: np.empty(0, np.complex64))
+    """See `skewed`."""
 
     def to_bytes(self) -> bytes:
         """A safetensors file. A complex array has a last axis of I and Q."""
         response = self.response
-        arrays = {name: getattr(response, name) for name in ("taps", "front", "curve", "term_taps")}
-        arrays |= {"noise_colour": self.noise_colour, "offsets": [response.leak, self.dc, self.noise_image]}
+        arrays = {name: getattr(response, name) for name in _RESPONSE_ARRAYS}
+        arrays |= {"noise_colour": self.noise_colour, "rx_mirror": self.rx_mirror}
+        arrays["offsets"] = [response.leak, self.dc, self.noise_image]
         rails = 2 if np.iscomplexobj(response.taps) else 1
         tensors = {
             name: np.ascontiguousarray(np.stack([np.real(values), np.imag(values)][:rails], axis=-1), np.float32)
@@ -47,6 +59,7 @@ class Weights:
             "first": np.array([response.first], np.int64),
             "limits": np.array([response.peak, min(response.ceiling, _NO_CEILING)], np.float64),
             "terms": response.terms,
+            "spans": np.array([(*level, *span) for level, span in response.spans.items()], np.float64).reshape(-1, 4),
         }
         return save(tensors, {"format": "hwloop-twin"})
 
@@ -54,21 +67,71 @@ class Weights:
     def from_bytes(cls, data: bytes) -> "Weights":
         """Raises `ValueError` or `KeyError` unless they are whole."""
         tensors = load(data)
-        if (version := tensors["format_version"].item()) != FORMAT_VERSION:
+        if (version := tensors["format_version"].item()) not in range(1, FORMAT_VERSION + 1):
             raise ValueError(f"format version {version} is newer than this hwloop reads")
+        if version == 1:
+            tensors |= _SINCE_FORMAT_2
         if not all(np.isfinite(values).all() for values in tensors.values()):
             raise ValueError("some are not finite")
         kind = np.complex64 if tensors["taps"].shape[-1] == 2 else np.float32
-        taps, front, curve, term_taps, colour, offsets = (
-            tensors[name].view(kind)[..., 0]
-            for name in ("taps", "front", "curve", "term_taps", "noise_colour", "offsets")
+
+        def array(name: str) -> Array:
+            return tensors[name].view(kind)[..., 0]
+
+        peak, ceiling = tensors["limits"].tolist()
+        leak, dc, image = array("offsets").tolist()
+        response = Response(
+            **{name: array(name) for name in _RESPONSE_ARRAYS},
+            first=tensors["first"].item(),
+            peak=peak,
+            terms=tensors["terms"],
+            ceiling=ceiling if ceiling < _NO_CEILING else math.inf,
+            leak=leak,
+            spans={(int(row[0]), int(row[1])): (row[2], row[3]) for row in tensors["spans"].tolist()},
         )
-        first, (peak, ceiling), terms = tensors["first"].item(), tensors["limits"].tolist(), tensors["terms"]
-        if len(taps) not in (1, 2) or len(terms) != len(term_taps) or not set(terms[:, 0]) <= set(Kind) or peak <= 0:
+        are_terms_whole = len(response.terms) == len(response.term_taps) and set(response.terms[:, 0]) <= set(Kind)
+        if len(response.taps) not in (1, 2) or not are_terms_whole or peak <= 0:
             raise ValueError("its arrays do not fit together")
-        leak, dc, image = offsets.tolist()
-        ceiling = ceiling if ceiling < _NO_CEILING else math.inf
-        return cls(Response(taps, first, front, curve, peak, terms, term_taps, ceiling, leak), dc, colour, image)
+        return cls(response, dc, array("noise_colour"), image, array("rx_mirror"))
+
+
+def skewed(signal: Signal, mirror: Array) -> Signal:
+    """Through a receiver whose I and Q differ in delay and response: `mirror` is a centred filter on the conjugate."""
+    return signal + centred(array_namespace(signal).conj(signal), mirror) if len(mirror) else signal
+
+
+@dataclass(frozen=True)
+class Jitter:
+    """A locked oscillator's phase noise. Its spectrum is flat up to `corner`, then falls 20 dB a decade per pole."""
+
+    rms_deg: float = 0.0
+    corner: float = 0.0
+    """In cycles per sample."""
+    poles: int = 1
+
+    @property
+    def variance(self) -> float:
+        """In rad^2."""
+        return math.radians(self.rms_deg) ** 2
+
+    def __call__(self, signal: Signal, rng: np.random.Generator) -> Signal:
+        if not self.rms_deg:
+            return signal
+        length = signal.shape[-1]
+        size = 2 * next_fast_len(length + 1, real=True)
+        density = 1 / (1 + (np.fft.rfftfreq(size) / self.corner) ** (2 * self.poles))
+        # The first bin holds all that is too slow for the others, and the whole spectrum may lie within it.
+        width = size * self.corner * noise_width(self.poles)
+        density[0] = 2 / np.pi * width * np.arctan(np.pi / (2 * width))
+        density *= size / (2 * density.sum() - density[0] - density[-1])
+        white = rng.standard_normal((*signal.shape[:-1], size))
+        phase = np.fft.irfft(np.fft.rfft(white) * density**0.5)[..., :length]
+        return impair.rotate(signal, phase * (self.rms_deg / 360))
+
+
+def noise_width(poles: int) -> float:
+    """The integral of Butterworth's `1 / (1 + f^(2 poles))` over all `f`."""
+    return math.pi / (poles * math.sin(math.pi / (2 * poles)))
 
 
 class Twin(Section):
@@ -81,6 +144,9 @@ class Twin(Section):
     tx_gain_db: float = Field(0.0, ge=-100, le=100)
     bias_a: float | None = Field(None, ge=0)
     peak_a: float | None = Field(None, gt=0)
+    phase_noise_deg: float | None = Field(None, ge=0, le=180)
+    phase_noise_corner_hz: float | None = Field(None, ge=1e-12, le=1e15)
+    phase_noise_poles: int | None = Field(None, ge=1, le=2)
     data: str = Field(repr=False)
     """The file `weights` in base64. Loading a bench fills it in, so that a stored bench needs no other file."""
 
@@ -93,6 +159,14 @@ class Twin(Section):
         level = 10 ** (self.level_dbfs / 20)
         drive = 10 ** (-self.tx_gain_db / 20) * (peak_a / self.peak_a if self.peak_a else 1)
         return self.fitted.response(signal * (drive / level)) * level
+
+    def jitter(self, signal: Signal, rng: np.random.Generator) -> Signal:
+        corner = (self.phase_noise_corner_hz or 0) / self.sample_rate_hz
+        return Jitter(self.phase_noise_deg or 0, corner, self.phase_noise_poles or 1)(signal, rng)
+
+    def skew(self, signal: Signal) -> Signal:
+        """The receiver's, which follows the carrier offset."""
+        return skewed(signal, self.fitted.rx_mirror)
 
     def require_match(self, waveform: Waveform, bias_a: float | None) -> None:
         """Raise `KeyProblem` for a setting of the bench of which the recordings say nothing."""
@@ -111,6 +185,8 @@ class Twin(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if self.phase_noise_deg and self.phase_noise_corner_hz is None:
+            raise KeyProblem("phase_noise_deg", self.phase_noise_deg, "needs channel.twin.phase_noise_corner_hz too")
         try:
             _decoded(self.data)
         except (SafetensorError, ValueError, KeyError, IndexError, TypeError) as error:

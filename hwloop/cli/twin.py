@@ -70,6 +70,12 @@ def _figure_rows(figures: "Figures") -> list[tuple[str, str]]:
             f"{figures.compression_db:.2f} dB, and {figures.peak_compression_db:.1f} dB at the peaks; "
             f"distortion {figures.distortion_db:.1f} dB"
         )
+    phase_noise = []
+    if figures.phase_noise_deg:
+        corner_khz = figures.phase_noise_corner_hz / 1e3
+        phase_noise.append(f"{figures.phase_noise_deg:.2g} degrees rms, with its corner at {corner_khz:.3g} kHz")
+    if figures.linewidth_hz:
+        phase_noise.append(f"linewidth {figures.linewidth_hz:.3g} Hz")
     return [
         ("Held-out NMSE", f"{figures.nmse_db:.1f} dB, with {figures.weights} weights"),
         ("Noise floor", f"{figures.noise_floor_db:.1f} dB"),
@@ -79,7 +85,8 @@ def _figure_rows(figures: "Figures") -> list[tuple[str, str]]:
         ("Compression", compression),
         ("Largest peak seen", f"{figures.crest_db:.1f} dB above the rms"),
         ("IRR", f"TX {image(figures.tx_irr_db)}, RX {image(figures.rx_irr_db)}"),
+        ("I/Q skew", f"Q is {1e9 * figures.skew_s:+.3g} ns later than I" if figures.skew_s else "none found"),
         ("DC", f"{figures.dc_dbc:.0f} dBc"),
         ("Offsets", f"carrier {figures.cfo_hz:.1f} Hz, clock {figures.clock_ppm:.2f} ppm"),
-        ("Phase noise", f"linewidth {figures.linewidth_hz:.3g} Hz" if figures.linewidth_hz else "none found"),
+        ("Phase noise", ", and ".join(phase_noise) or "none found"),
     ]

@@ -1,13 +1,15 @@
 """Laying received frames over the sent ones, to a small part of a sample and of a turn."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.fft import next_fast_len
 
 from hwloop.arrays import Array, phasor, power
 from hwloop.channel import impairments as impair
-from hwloop.learn.twin.carrier import smooth_walks
+from hwloop.channel.twin import Jitter
+from hwloop.learn.twin.carrier import is_locked, smooth_walks
+from hwloop.learn.twin.jitter import Readings, follow_jitter
 from hwloop.learn.twin.model import Model
 from hwloop.learn.twin.pieces import OCCUPIED, Piece
 from hwloop.learn.twin.samples import Samples, is_validation
@@ -16,7 +18,7 @@ from hwloop.phy.resample import resample
 _TEST_EVERY = 4
 _END = 32
 """Samples at the end of a piece that may hold a trace of what follows."""
-_SEARCH_BLOCK, _PHASE_BLOCK = 64, 4
+_SEARCH_BLOCK, _PHASE_BLOCK, _JITTER_BLOCK = 64, 4, 2
 """In samples at oversampling 1."""
 _LAGS = np.arange(-12, 13)
 _DIFFERENTIATOR = np.divide((-1.0) ** _LAGS, _LAGS, where=_LAGS != 0, out=np.zeros(25)) * np.kaiser(25, 4.0)
@@ -93,8 +95,8 @@ class Track:
         self.phase = wander + 2 * np.pi * piece.cfo * (times + delay)
         self.gain = float(np.abs(peaks).mean() / length / size / power(expected).mean())
 
-    def follow(self, slopes: Array, residual: Array) -> Array:
-        """Correct gain, start and clock by least squares. Returns the noisy phase that each sample shows.
+    def follow(self, slopes: Array, residual: Array) -> Readings:
+        """Correct gain, start and clock by least squares. Returns what is left to say about the phase.
 
         `slopes` `(3, samples)` is how the expected signal changes with its gain, with coming early, and with its phase.
         """
@@ -112,9 +114,13 @@ class Track:
         # Noise that fills only the signal's band is denser there than its variance says.
         variance = 2 * self.piece.waveform.oversampling * power(residual).sum() / len(target) + 1e-12
         self.clock_weight = length**2 / (4 * variance * inverse[3, 3])
-        wander = (by_phase.conj() * residual).real / power(by_phase[usable]).mean()
-        phases: Array = self.phase + phase + phase_ramp * ramp + wander
-        return phases
+        return Readings.of(self.phase + phase + phase_ramp * ramp, slopes[0], by_phase, residual)
+
+    def block_phases(self, readings: Readings, size: int) -> Array:
+        """The noisy phase that each of `blocks` shows."""
+        phases = readings.phase + readings.turn / readings.weight[self.usable].mean()
+        means: Array = phases[self.blocks(size)].mean(axis=1)
+        return means
 
     def set_phase(self, centres: Array, course: Array) -> None:
         """From its `course` at those samples. Beyond them it keeps its mean slope."""
@@ -142,6 +148,9 @@ class Alignment:
         self.sent: Array = sent / np.float32(self.sent_rms)
         self.walk = 0.0
         """The phase's variance per sample, in rad^2."""
+        self.jitter = Jitter()
+        self.unfollowed = 0.0
+        """The variance of the jitter that is left in the residual."""
         self.absorbed = 0.0
         """The part of the noise that following each piece has taken out of the residual."""
 
@@ -180,25 +189,53 @@ class Alignment:
         self._centre_gains()
         return self.samples()
 
-    def follow(self, model: Model, samples: Samples) -> Samples:
-        """Move each piece by what the residual says of its gain, delay, clock and phase."""
+    def follow(self, model: Model, samples: Samples, *, with_jitter: bool = False) -> Samples:
+        """Move each piece by what the residual says of its gain, delay, clock and phase.
+
+        Following jitter takes up the errors of a rough model too, which would then never be mended.
+        """
         expected = model.arriving(self.sent)
         expected = expected - expected.mean()
         by_timing = impair.convolve(expected, _DIFFERENTIATOR, int(_LAGS[0]))
         slopes = np.stack([expected, by_timing, impair.rotate(expected, _QUARTER_TURN)])
         residual = model.without_rx_image(model.residual(samples), samples)
         size = _PHASE_BLOCK * self.tracks[0].piece.waveform.oversampling
-        measured = [
-            track.follow(slopes[:, track.place], residual[track.place])[track.blocks(size)].mean(axis=1)
-            for track in self.tracks
-        ]
+        readings = [track.follow(slopes[:, track.place], residual[track.place]) for track in self.tracks]
+        measured = [track.block_phases(each, size) for track, each in zip(self.tracks, readings, strict=True)]
         courses, walk, freedom = smooth_walks(measured)
         for track, course in zip(self.tracks, courses, strict=True):
             track.set_phase(track.blocks(size).mean(axis=1), course)
         self.walk = walk / size
+        self.jitter = Jitter()
+        self.unfollowed = 0.0
+        if with_jitter:
+            freedom = self._follow_jitter(readings, not samples.is_real and is_locked(measured, walk)) or freedom
         self.absorbed = (freedom + 3 * len(self.tracks)) / (self.usable.sum() * (1 if samples.is_real else 2))
         self._centre_gains()
         return self.samples()
+
+    def _follow_jitter(self, readings: list[Readings], locked: bool) -> float | None:
+        """Returns the freedom used, or None if there is no jitter."""
+        block = _JITTER_BLOCK * self.tracks[0].piece.waveform.oversampling
+        shared = np.zeros(len(readings))
+        if locked:
+            # Each recorded point has a phase of its own, which is not noise.
+            points = np.array([track.piece.identity[:2] for track in self.tracks])
+            means = np.array([np.exp(1j * each.phase).mean() for each in readings])
+            shared = np.angle((points[:, None] == points).all(axis=-1) @ means)
+            readings = [
+                replace(each, phase=np.angle(np.exp(1j * (each.phase - phase))))
+                for each, phase in zip(readings, shared, strict=True)
+            ]
+        followed = follow_jitter(readings, block, locked=locked, may_walk=bool(self.walk) and not locked)
+        if followed is None:
+            return None
+        for track, course, phase in zip(self.tracks, followed.courses, shared, strict=True):
+            track.phase = course + phase
+        self.walk = followed.walk
+        self.jitter = followed.jitter
+        self.unfollowed = followed.unfollowed
+        return followed.freedom
 
     def _centre_gains(self) -> None:
         """Only changes among equally driven pieces are drift. The rest is the model's to explain."""

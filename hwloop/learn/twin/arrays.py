@@ -11,23 +11,24 @@ from scipy.linalg import toeplitz
 from hwloop.arrays import Array, one_blas_thread, power
 from hwloop.channel import impairments as impair
 from hwloop.channel.impairments import Signal
+from hwloop.channel.twin import Jitter
 from hwloop.errors import InputError
-from hwloop.learn.twin import search
 from hwloop.learn.twin.figures import Figures, describe, quiet_floor
 from hwloop.learn.twin.model import Model
 from hwloop.learn.twin.noise import Noise, fit_noise, spectrum
 from hwloop.learn.twin.samples import Samples, is_validation
+from hwloop.learn.twin.steady import WHOLE_SAMPLES, fit_steady
 
 LEAST_SAMPLES = 64
 _SMALLEST, _LARGEST = 1e-30, 1e30
 """Of a signal's peak, so that its prediction fits single precision."""
 _MOST_DRIVE = 1e12
 """Times the recorded rms. Squares would overflow not far beyond."""
-_ECHO_REACH = 128
-_WHOLE_SAMPLES = 2**16
 _PIECE, _MARGIN, _MOST_PIECES = 2**13, 256, 32
 _KNOWN, _GUESSED = 32, 64
 """The samples at each end from which those beyond it are guessed, and how many are."""
+_BIASED = 0.1
+"""A real signal whose mean is more than this part of its deviation swings about that mean, and not about 0."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +38,8 @@ class Twin:
     figures: Figures
     _model: Model
     _noise: Noise
+    _jitter: Jitter
+    _sent_bias: float
     _sent_rms: float
     _received_rms: float
     _offset: complex
@@ -48,23 +51,33 @@ class Twin:
         return self._respond(sent, None)
 
     def simulate(self, sent: ArrayLike | Signal, rng: np.random.Generator) -> Signal:
-        """The same with noise like the recorded noise."""
+        """The same with noise and phase noise like those recorded."""
         return self._respond(sent, rng)
 
     def _respond(self, sent: Signal, rng: np.random.Generator | None) -> Signal:
         sent = sent if is_torch_array(sent) else _numbers("sent", sent)
         xp, model, noise, signal = array_namespace(sent), self._model, self._noise, self._scaled(sent)
-        if self._extrapolator is None or signal.shape[-1] < _KNOWN:
-            signal = model.arriving(signal)
-        else:
-            signal = model.arriving(_extended(signal, self._extrapolator))[..., _GUESSED:-_GUESSED]
+        signal = self._arriving(signal)
         if rng is not None:
+            signal = self._jitter(signal, rng)
             drawn = impair.shaped_noise(impair.white_noise(signal, rng), noise.colour, noise.image)
             signal = signal + noise.variance**0.5 * drawn
         if model.rx_image:
             signal = impair.iq_imbalance(signal, 1, model.rx_image)
         signal = xp.astype(signal + model.dc, xp.result_type(signal.dtype, sent.dtype))
         return signal * self._received_rms + self._offset
+
+    def _arriving(self, signal: Signal) -> Signal:
+        if self._extrapolator is not None and signal.shape[-1] >= _KNOWN:
+            return self._model.arriving(_extended(signal, self._extrapolator))[..., _GUESSED:-_GUESSED]
+        if not self._sent_bias:
+            return self._model.arriving(signal)
+        reach = self._model.response.taps.shape[1] + abs(self._model.response.first)
+        silence = np.full((*signal.shape[:-1], reach), -self._sent_bias / self._sent_rms, np.float32)
+        padded = array_namespace(signal).concat(
+            [impair.like(signal, silence), signal, impair.like(signal, silence)], axis=-1
+        )
+        return self._model.arriving(padded)[..., reach:-reach]
 
     def _scaled(self, sent: Signal) -> Signal:
         """As the model takes it: in single precision, and in units of the recorded rms."""
@@ -81,7 +94,7 @@ class Twin:
             if xp.any(xp.imag(sent) != 0):
                 raise InputError("This twin was fitted to real signals, so what is sent through it must have Q = 0.")
             sent = xp.real(sent)
-        return xp.astype(sent / self._sent_rms, xp.float32)
+        return xp.astype((sent - self._sent_bias) / self._sent_rms, xp.float32)
 
 
 def fit_twin(sent: ArrayLike, received: ArrayLike, *, sample_rate_hz: float = 1.0) -> Twin:
@@ -103,21 +116,24 @@ def fit_twin(sent: ArrayLike, received: ArrayLike, *, sample_rate_hz: float = 1.
     taken, used = _excerpt(sent)
     inputs, outputs = sent[taken].astype(complex), received[taken].astype(complex)
     kind: type[np.generic] = np.complex64
+    bias = 0.0
     if not (inputs.imag.any() or outputs.imag.any()):
         inputs, outputs, kind = inputs.real, outputs.real, np.float32
+        if abs(inputs.mean()) > _BIASED * inputs.std():
+            bias = float(inputs.mean())
+            inputs = inputs - bias
     sent_rms, received_rms, offset = float(power(inputs).mean()) ** 0.5, float(outputs.std()), outputs.mean().item()
     inputs, outputs = inputs / sent_rms, (outputs - offset) / (received_rms or 1)
     validation = is_validation(used, len(taken))
     samples = Samples(inputs.astype(kind), outputs.astype(kind), used[~validation], used[validation])
 
     with one_blas_thread():
-        model = search.grow(search.linear_model(samples, _ECHO_REACH), samples)
-        model, error = search.finish(model, samples, _WHOLE_SAMPLES)
-    residual = model.residual(samples)
+        model, samples, error, jitter, noise_part = fit_steady(samples)
+    residual = model.residual(samples) * np.float32(noise_part**0.5)
     noise = fit_noise(model.without_rx_image(residual, samples)[used], samples.sent)
     floor = quiet_floor(samples, residual)
-    figures = describe(model, samples, noise, error, floor, float(sample_rate_hz), offset / received_rms)
-    from_rest = Twin(figures, model, noise, sent_rms, received_rms, offset)
+    figures = describe(model, samples, noise, jitter, error, floor, float(sample_rate_hz), offset / received_rms)
+    from_rest = Twin(figures, model, noise, jitter, bias, sent_rms, received_rms, offset)
     cut_out = replace(from_rest, _extrapolator=_extrapolator(samples.sent))
     is_cut_out = _error_at_ends(cut_out, sent, received) < 0.9 * _error_at_ends(from_rest, sent, received)
     return cut_out if is_cut_out else from_rest
@@ -157,7 +173,7 @@ def _recording(name: str, values: ArrayLike) -> Array:
 
 def _excerpt(sent: Array) -> tuple[Array, Array]:
     """The samples to take, and the places among them that have their neighbours on both sides."""
-    if len(sent) <= _WHOLE_SAMPLES:
+    if len(sent) <= WHOLE_SAMPLES:
         edge = min(64, len(sent) // 32)
         return np.arange(len(sent)), np.arange(edge, len(sent) - edge)
     starts = np.arange(0, len(sent) - _PIECE + 1, _PIECE - 2 * _MARGIN)
@@ -165,7 +181,7 @@ def _excerpt(sent: Array) -> tuple[Array, Array]:
     count = min(len(starts), _MOST_PIECES)
     starts = loudest_first[np.linspace(0, len(starts) - 1, count).astype(int)]
     # The search sees only the first few pieces, so those are dealt out to span every level.
-    hands = -(-count * _PIECE // _WHOLE_SAMPLES)
+    hands = -(-count * _PIECE // WHOLE_SAMPLES)
     starts = np.concatenate([starts[hand::hands] for hand in range(hands)])
     used = _PIECE * np.arange(count)[:, None] + np.arange(_MARGIN, _PIECE - _MARGIN)
     return (starts[:, None] + np.arange(_PIECE)).ravel(), used.ravel()

@@ -23,9 +23,10 @@ from hwloop.channel.twin import Weights, as_text
 from hwloop.errors import InputError, RunError
 from hwloop.files import replacing
 from hwloop.inputs import takes_paths
-from hwloop.learn.twin import search
+from hwloop.learn.twin import search, terms
 from hwloop.learn.twin.align import Alignment
 from hwloop.learn.twin.figures import Figures, describe, quiet_floor
+from hwloop.learn.twin.jitter import noise_part
 from hwloop.learn.twin.model import Model
 from hwloop.learn.twin.noise import Noise, fit_noise
 from hwloop.learn.twin.pieces import Source, cut_pieces
@@ -88,16 +89,17 @@ def fit_sources(sources: list[Source], simulated: bool) -> BenchTwin:
     alignment = Alignment(cut_pieces(sources))
     with one_blas_thread():
         model, samples = _align_and_grow(alignment, echo_reach=min(256, max(48, first.waveform.prefix + 16)))
-        model, error = search.finish(model, samples)
+        model, error = terms.finish(model, samples)
 
-    residual = model.residual(samples) / np.float32(1 - alignment.absorbed) ** 0.5
+    part = noise_part(error, alignment.absorbed, alignment.unfollowed)
+    residual = model.residual(samples) * np.float32(part**0.5)
     test = alignment.test
-    error = float(power(residual[test]).mean()) if len(test) else error / (1 - alignment.absorbed)
+    error = float(power(residual[test]).mean()) if len(test) else error * part
     before_mixer = samples.rerotated(model.without_rx_image(residual, samples))
     noise = fit_noise(before_mixer[alignment.usable], samples.sent, resampled=True)
     floor = alignment.noise_floor(residual) or quiet_floor(samples, residual)
     figures = replace(
-        describe(model, samples, noise, error, floor, rate_hz),
+        describe(model, samples, noise, alignment.jitter, error, floor, rate_hz),
         cfo_hz=alignment.cfo * rate_hz,
         clock_ppm=alignment.clock_ppm,
         linewidth_hz=alignment.walk * rate_hz / (2 * np.pi),
@@ -130,7 +132,7 @@ def _align_and_grow(alignment: Alignment, echo_reach: int) -> tuple[Model, Sampl
     for _ in range(4):
         model = search.grow(model, samples)
         before = samples.train_error(model.residual(samples))
-        samples = alignment.follow(model, samples)
+        samples = alignment.follow(model, samples, with_jitter=True)
         if samples.train_error(model.residual(samples)) > 0.95 * before:
             break
     return model, samples
@@ -162,7 +164,7 @@ def _channel_table(
     channel = {key: _rounded(figures[key]) for key in ("cfo_hz", "clock_ppm", "linewidth_hz")}
     for end, image in (("tx", model.tx_image), ("rx", model.rx_image)):
         if image:
-            channel[f"{end}_irr_db"] = _rounded(max(figures[f"{end}_irr_db"], 0.01))
+            channel[f"{end}_irr_db"] = _rounded(max(-decibels(abs(image) ** 2), 0.01))
             channel[f"{end}_image_deg"] = _rounded(np.angle(image, deg=True))
     # The simulator's mixers keep the power, where the fit's keep the wanted signal.
     level = alignment.sent_rms / (1 + abs(model.tx_image) ** 2) ** 0.5
@@ -177,8 +179,11 @@ def _channel_table(
         "tx_gain_db": radio["tx_gain_db"],
         "bias_a": source.setting("bias", "current_a"),
         "peak_a": source.peak_a,
-        "data": as_text(Weights(response, model.dc * output, noise.colour, noise.image).to_bytes()),
+        "data": as_text(Weights(response, model.dc * output, noise.colour, noise.image, model.rx_mirror).to_bytes()),
     }
+    if figures.phase_noise_deg:
+        twin |= {key: _rounded(figures[key]) for key in ("phase_noise_deg", "phase_noise_corner_hz")}
+        twin["phase_noise_poles"] = alignment.jitter.poles
     return channel | {"gain_db": _rounded(decibels((arriving / level) ** 2)), "twin": twin}
 
 
@@ -197,7 +202,9 @@ def _upright(model: Model, sent: Array) -> Response:
         return response
     gain = np.vdot(np.roll(sent, model.size.centre), model.arriving(sent)).item()
     turn = gain.conjugate() / abs(gain)
-    return replace(response, taps=response.taps * turn, leak=response.leak * turn)
+    return replace(
+        response, taps=response.taps * turn, mirror_taps=response.mirror_taps * turn, leak=response.leak * turn
+    )
 
 
 def _ebn0_db(link: Link, alignment: Alignment) -> float:

@@ -33,7 +33,8 @@ def smooth_walks(measured: list[Array]) -> tuple[list[Array], float, float]:
     misfits = np.array([misfit(ratio) for ratio in _RATIOS])
     ratio = min(_RATIOS[misfits.argmin()] * np.logspace(-1 / 8, 1 / 8, 13), key=misfit)
     walk = float(ratio * np.mean(squares / (1 + ratio * spread)))
-    if misfits.min() > misfit(0) - _EVIDENCE or _stays_put(measured, walk):
+    # What stays put is jitter or the model's own error, such as an image under BPSK between complex pilots.
+    if misfits.min() > misfit(0) - _EVIDENCE or _stays_put(measured, walk, 100):
         return lines, 0.0, 2.0 * len(lines)
     gains = [ratio * values / (1 + ratio * values) for values in spreads]
     courses = [
@@ -42,10 +43,13 @@ def smooth_walks(measured: list[Array]) -> tuple[list[Array], float, float]:
     return courses, walk, float(sum(gain.sum() for gain in gains))
 
 
-def _stays_put(measured: list[Array], walk: float) -> bool:
-    """Whether the frames' mean phases scatter a hundred times less than such a walk would make them.
+def is_locked(measured: list[Array], walk: float) -> bool:
+    """Whether the frames share one phase, which such a walk (per step) would not let them."""
+    shared = abs(np.mean([np.exp(1j * phases).mean() for phases in measured]))
+    return len(measured) >= 4 and shared > 0.9 and (not walk or _stays_put(measured, walk, 10))
 
-    What moves within a frame is then the model's own error, such as an image under BPSK between complex pilots.
-    """
+
+def _stays_put(measured: list[Array], walk: float, times: float) -> bool:
+    """Whether the frames' mean phases scatter so many `times` less than such a walk would make them."""
     scatter = 2 * (1 - abs(np.mean([np.exp(1j * phases.mean()) for phases in measured])))
-    return len(measured) >= 4 and bool(scatter < walk * sum(map(len, measured)) / 6 / 100)
+    return len(measured) >= 4 and bool(scatter < walk * sum(map(len, measured)) / 6 / times)

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from hwloop.arrays import Array, decibels, power
-from hwloop.learn.twin.model import Model, curve_levels
-from hwloop.learn.twin.noise import Noise, spectrum
+from hwloop.channel.twin import Jitter
+from hwloop.learn.twin.compression import SMALL, compression_db, distortion, output, peak_compression_db, trough
+from hwloop.learn.twin.images import image_rejections_db, skew
+from hwloop.learn.twin.model import Model
+from hwloop.learn.twin.noise import Noise, band_density, spectrum
 from hwloop.learn.twin.samples import Samples
 from hwloop.results import Result
 
-_SMALL = 0.1
-"""A drive 20 dB below the recorded one counts as a small signal."""
 _SAMPLES = 2**16
 
 
@@ -36,13 +37,20 @@ class Figures(Result):
     """What the sent signal filled. Little is known of the link outside it."""
     ripple_db: float
     compression_db: float
-    """The loss of gain at the recorded level, against a small signal."""
+    """The loss of gain at the recorded level, against a drive 20 dB lower, or the smallest amplitude that was sent."""
     peak_compression_db: float
     """The same at the largest amplitude that was sent."""
     distortion_db: float | None
     crest_db: float
     """The largest amplitude that was sent, over the rms. Beyond it the twin guesses."""
+    trough_db: float | None
+    """The smallest, if no small ones were sent, as with bare symbols. Below it the twin guesses too."""
     coloured_noise: bool
+    skew_s: float
+    """How much later Q comes than I."""
+    phase_noise_deg: float
+    """The rms of phase noise that is bounded, as a PLL's is. It counts in the NMSE and its floor, not in the SNR."""
+    phase_noise_corner_hz: float
     cfo_hz: float = 0.0
     clock_ppm: float = 0.0
     linewidth_hz: float = 0.0
@@ -51,34 +59,47 @@ class Figures(Result):
 
 
 def describe(
-    model: Model, samples: Samples, noise: Noise, error: float, floor: float, rate_hz: float, offset: complex = 0
+    model: Model,
+    samples: Samples,
+    noise: Noise,
+    jitter: Jitter,
+    error: float,
+    floor: float,
+    rate_hz: float,
+    offset: complex = 0,
 ) -> Figures:
-    """`error` and `floor` are mean squares in the units of `samples`, from which `offset` has been taken."""
+    """`error` and `floor` are mean squares in the units of `samples`, from which `offset` and `jitter` were taken."""
     sent = samples.sent[:_SAMPLES]
-    arriving, small = (signal - signal.mean() for signal in (model.arriving(sent), model.arriving(_SMALL * sent)))
-    gain = np.vdot(small, arriving) / np.vdot(small, small)
-    wanted, density = float(power(arriving).mean()), spectrum(sent)
+    wanted = float(power(output(model, sent)).mean())
+    weakest = trough(sent)
+    received = float(model.expected(samples.head(_SAMPLES))[:_SAMPLES].var())
+    density = band_density(sent)
+    tx_irr_db, rx_irr_db = image_rejections_db(model, sent)
     band_share = density.sum() ** 2 / (density**2).sum() / len(density)
     dc = offset + (samples.received.mean() if samples.is_real else model.dc)
-    frequencies, gains_db = _gains(model.radiated(sent), small, samples.is_real)
+    frequencies, gains_db = _gains(model.radiated(sent), output(model, sent, weakest or SMALL), samples.is_real)
     low_hz, high_hz, first_hz, last_hz = (frequencies[[*_passband(gains_db), 0, -1]] * rate_hz).tolist()
     return Figures(
-        nmse_db=_db(error / (wanted + error)),
-        noise_floor_db=_db(min(floor, error) / (wanted + error)),
+        nmse_db=_db((error + jitter.variance * received) / (received + error)),
+        noise_floor_db=_db((min(floor, error) + jitter.variance * received) / (received + error)),
         weights=model.weights,
         snr_db=_db(wanted / (noise.variance * band_share)),
-        tx_irr_db=-_db(abs(model.tx_image) ** 2) if model.tx_image else None,
-        rx_irr_db=-_db(abs(model.rx_image) ** 2) if model.rx_image else None,
+        tx_irr_db=tx_irr_db,
+        rx_irr_db=rx_irr_db,
         dc_dbc=_db(abs(dc) ** 2 / wanted),
         bandwidth_hz=high_hz - low_hz,
         passband_hz=(low_hz, high_hz),
         band_hz=(first_hz, last_hz),
         ripple_db=float(np.ptp(gains_db)),
-        compression_db=0.0 if model.is_linear else -_db(abs(gain * _SMALL) ** 2),
-        peak_compression_db=_peak_compression_db(model.response.curve),
-        distortion_db=None if model.is_linear else _db(power(arriving - gain * small).mean() / wanted),
+        compression_db=compression_db(model, sent),
+        peak_compression_db=peak_compression_db(model, samples.sent),
+        distortion_db=None if model.is_linear else _db(distortion(model, samples.head(_SAMPLES)) / wanted),
         crest_db=_db(power(samples.sent).max() / power(samples.sent).mean()),
+        trough_db=None if weakest is None else _db(weakest**2),
         coloured_noise=len(noise.colour) > 1,
+        skew_s=skew(model, density) / rate_hz,
+        phase_noise_deg=jitter.rms_deg,
+        phase_noise_corner_hz=jitter.corner * rate_hz,
     )
 
 
@@ -89,11 +110,12 @@ def quiet_floor(samples: Samples, residual: Array) -> float:
     return float(power(residual[used][level <= np.quantile(level, 0.1)]).mean())
 
 
-def _gains(sent: Array, output: Array, is_real: bool) -> tuple[Array, Array]:
+def _gains(sent: Array, arriving: Array, is_real: bool) -> tuple[Array, Array]:
     """The frequencies, in cycles per sample, that `sent` fills, and the gain in dB at each."""
-    before, after = np.fft.fftshift(spectrum(sent)), np.fft.fftshift(spectrum(output))
+    band = np.fft.fftshift(band_density(sent))
+    before, after = np.fft.fftshift([spectrum(sent - sent.mean()), spectrum(arriving)], axes=1)
     frequencies = np.fft.fftshift(np.fft.fftfreq(len(before)))
-    filled = (before >= 0.4 * np.average(before, weights=before)) & ((frequencies >= 0) | (not is_real))
+    filled = (band >= 0.4 * np.average(band, weights=band)) & ((frequencies >= 0) | (not is_real))
     return frequencies[filled], decibels(after[filled] / before[filled] + 1e-30)
 
 
@@ -101,14 +123,6 @@ def _passband(gains_db: Array) -> tuple[int, int]:
     """The first and last index of the run around the strongest gain that is within 3 dB of it."""
     strongest, weak = gains_db.argmax(), np.flatnonzero(gains_db < gains_db.max() - 3)
     return weak[weak < strongest].max(initial=-1) + 1, weak[weak > strongest].min(initial=len(gains_db)) - 1
-
-
-def _peak_compression_db(table: Array) -> float:
-    if not len(table):
-        return 0.0
-    is_real = not np.iscomplexobj(table)
-    small, *ends = np.interp([_SMALL, 1, -1] if is_real else [_SMALL, 1], curve_levels(is_real), power(table))
-    return _db(small / (min(ends) + 1e-30))
 
 
 def _db(ratio: float) -> float:

@@ -1,20 +1,18 @@
 """What is fitted: an I/Q image at each end, DC, and between them filters around a gain curve."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
-from scipy.interpolate import BSpline
 
 from hwloop.arrays import Array, power
 from hwloop.channel import impairments as impair
-from hwloop.channel.response import HEADROOM, Kind, Response
+from hwloop.channel.response import Kind, Response
+from hwloop.channel.twin import skewed
+from hwloop.learn.twin.curve import ENTRIES, extended, level_span
 from hwloop.learn.twin.samples import Samples
 
 TAIL_TIMES = (8, 16, 32, 64, 128)
 """Time constants, in samples."""
-_CURVE_ENTRIES = 257
-_LAST_SLOPE_FROM = 0.8
-"""Beyond the peak, the curve goes on at the slope that it has from this part of the peak up."""
 
 
 @dataclass(frozen=True)
@@ -34,17 +32,33 @@ class Size:
     """2 if the curve acts at twice the sample rate."""
     tx_image: bool = False
     rx_image: bool = False
+    mirror_delays: frozenset[int] = frozenset()
+    """Of the filter on the conjugate after the curve."""
+    front_mirror_reach: int = 0
+    """The taps on each side of the filter on the conjugate before the curve."""
+    rx_mirror_reach: int = 0
+    """The same in the receiver. It differs from `mirror_delays` only if the carrier turns."""
+
+    @property
+    def weights(self) -> int:
+        """A complex one counts once."""
+        taps = self.phases * (len(self.delays) + self.tails * len(TAIL_TIMES)) + 2 * self.front_reach
+        mirrors = len(self.mirror_delays) + 2 * (self.front_mirror_reach + self.rx_mirror_reach)
+        curve = self.curve_pieces + 1 if self.curve_pieces else 0
+        return taps + mirrors + curve + (self.tx_image or self.front_mirror_reach > 0) + self.rx_image + 1
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """`y = q + rx_image conj(q) + dc`, where `q = response(x + tx_image conj(x))`, turned by the carrier's phase."""
+    """`y = q + rx_image conj(q) + dc`, where `q` is `response(x + tx_image conj(x))`, turned by the carrier's phase
+    and then skewed by `rx_mirror`."""
 
     size: Size
     response: Response
     tx_image: complex = 0.0
     rx_image: complex = 0.0
     dc: complex = 0.0
+    rx_mirror: Array = field(default_factory=lambda: np.empty(0, np.complex64))
 
     @property
     def is_linear(self) -> bool:
@@ -54,10 +68,12 @@ class Model:
     @property
     def weights(self) -> int:
         """How many were fitted, a complex one counted once."""
-        size = self.size
-        taps = size.phases * (len(size.delays) + size.tails * len(TAIL_TIMES)) + 2 * size.front_reach
-        curve = size.curve_pieces + 1 if size.curve_pieces else 0
-        return int(taps + curve + size.tx_image + size.rx_image + 1 + np.count_nonzero(self.response.term_taps))
+        return int(self.size.weights + np.count_nonzero(self.response.term_taps))
+
+    @property
+    def is_skewed(self) -> bool:
+        """Whether the image before the receiver changes with frequency."""
+        return bool(self.size.mirror_delays or self.size.front_mirror_reach)
 
     def radiated(self, sent: Array) -> Array:
         return impair.iq_imbalance(sent, 1, self.tx_image) if self.tx_image else sent
@@ -66,12 +82,19 @@ class Model:
         arriving: Array = self.response(self.radiated(sent))
         return arriving
 
+    def before_mixer(self, arriving: Array, samples: Samples) -> Array:
+        return (
+            samples.derotated(skewed(samples.rerotated(arriving), self.rx_mirror)) if len(self.rx_mirror) else arriving
+        )
+
+    def expected(self, samples: Samples) -> Array:
+        """What is received, without noise and DC."""
+        signal = self.before_mixer(self.arriving(samples.sent), samples)
+        return signal + self.rx_image * samples.rx_mirror(signal) if self.rx_image else signal
+
     def residual(self, samples: Samples) -> Array:
-        arriving = self.arriving(samples.sent)
-        if self.rx_image:
-            arriving = arriving + self.rx_image * samples.rx_mirror(arriving)
         dc = self.dc if samples.derotation is None else self.dc * samples.derotation
-        residual: Array = samples.received - arriving - dc
+        residual: Array = samples.received - self.expected(samples) - dc
         return residual
 
     def without_rx_image(self, values: Array, samples: Samples) -> Array:
@@ -82,54 +105,34 @@ class Model:
         return undone
 
     def resized(self, size: Size) -> "Model":
-        """The same model, with room for the weights that `size` frees."""
+        """The same model, with room for the weights that `size` frees, and without the mirrors that it lacks."""
         response = self.response
         taps = np.pad(response.taps, ((0, size.phases - len(response.taps)), (0, 0)))
-        front = np.pad(response.front, size.front_reach - len(response.front) // 2)
-        curve = np.ones(_CURVE_ENTRIES, taps.dtype) if size.curve_pieces and not len(response.curve) else response.curve
-        return replace(self, size=size, response=replace(response, taps=taps, front=front, curve=curve))
+        curve = np.ones(ENTRIES, taps.dtype) if size.curve_pieces and not len(response.curve) else response.curve
+        mirror_taps = np.pad(response.mirror_taps, (0, taps.shape[1] - len(response.mirror_taps)))
+        response = replace(
+            response,
+            taps=taps,
+            front=np.pad(response.front, size.front_reach - len(response.front) // 2),
+            curve=curve,
+            mirror_front=_widened(response.mirror_front, size.front_mirror_reach),
+            mirror_taps=mirror_taps if size.mirror_delays else mirror_taps[:0],
+        )
+        return replace(self, size=size, response=response, rx_mirror=_widened(self.rx_mirror, size.rx_mirror_reach))
 
     def spanning(self, sent: Array) -> "Model":
-        """The same model, with its curve's table laid out for the largest amplitude that `sent` gives it."""
+        """The same model, with its curve's table laid out for the amplitudes that `sent` gives it."""
         response = self.response
-        inner = impair.convolve(self.radiated(sent), response.front, -self.size.front_reach)
-        peak = float(power(inner).max()) ** 0.5
-        curve = _stretched(response.curve, peak / response.peak) if len(response.curve) else response.curve
-        return replace(self, response=replace(response, peak=peak, curve=curve))
+        inner = response.before_curve(self.radiated(sent))
+        spanned = replace(response, peak=float(power(inner).max()) ** 0.5)
+        if len(response.curve):
+            span = level_span(spanned.level(inner), not np.iscomplexobj(inner))
+            spanned = replace(spanned, curve=extended(response.curve, spanned.peak / response.peak, span))
+        return replace(self, response=spanned)
 
 
-def curve_levels(is_real: bool) -> Array:
-    """Of the entries of a gain curve's table, in peaks."""
-    return np.linspace(-HEADROOM if is_real else 0, HEADROOM, _CURVE_ENTRIES)
-
-
-def curve_shapes(pieces: int, seen: Array, is_real: bool) -> Array:
-    """The tables `(shapes, entries)` that a fit may add to the curve: for 1 piece a parabola, else splines.
-
-    Knots follow the levels `seen`, so that the rare large ones do not get a piece to themselves.
-    """
-    levels = np.clip(curve_levels(is_real), -1, 1)
-    if pieces == 1:
-        return np.stack([levels**order for order in ((0, 1, 2) if is_real else (0, 2))]).astype(np.float32)
-    steps = np.linspace(0, 1, pieces + 1)[1:-1]
-    rare = min(0.2, 30 / len(seen))
-    low, high = np.quantile(seen, [rare if is_real else 0, 1 - rare])
-    inner = 0.7 * (low + (high - low) * steps) + 0.3 * np.quantile(seen, steps)
-    knots = np.concatenate([[levels[0]] * 3, np.clip(inner, levels[0] + 1e-6, 1 - 1e-6), [1.0] * 3])
-    shapes: Array = BSpline.design_matrix(levels, knots, 2).toarray().T.astype(np.float32)
-    return shapes
-
-
-def _stretched(curve: Array, stretch: float) -> Array:
-    """The same curve for a peak `stretch` times as large. Beyond that peak its output never falls or steepens."""
-    is_real = not np.iscomplexobj(curve)
-    levels = curve_levels(is_real)
-    curve = np.interp(levels * stretch, levels, curve).astype(curve.dtype)
-    for side in (1, -1) if is_real else (1,):
-        at_peak, before = np.interp([side, side * _LAST_SLOPE_FROM], levels, curve)
-        rise = 1 - _LAST_SLOPE_FROM * abs(before) / max(abs(at_peak), 1e-12)
-        slope = np.clip(rise / (1 - _LAST_SLOPE_FROM), 0, 1)
-        beyond = side * levels > 1
-        drive = side * levels[beyond]
-        curve[beyond] = at_peak * (1 + slope * (drive - 1)) / drive
-    return curve
+def _widened(mirror: Array, reach: int) -> Array:
+    """A centred filter with `reach` taps on each side, or none at all."""
+    if not reach:
+        return mirror[:0]
+    return np.pad(mirror, reach - len(mirror) // 2) if len(mirror) else np.zeros(2 * reach + 1, np.complex64)

@@ -11,6 +11,7 @@ from hwloop.phy.spectrum import welch
 _ORDERS = (1, 2, 4, 8, 16, 32, 64)
 _COLOUR_TAPS = 256
 _BINS = 512
+_LINE_BINS = 5
 _EDGE = 0.44
 """Cycles per sample beyond which interpolation has dimmed the noise."""
 
@@ -29,7 +30,7 @@ def fit_noise(residual: Array, sent: Array, resampled: bool = False) -> Noise:
     """The noise in `residual`, whose level counts in the band of `sent`."""
     is_real = not np.iscomplexobj(residual)
     density = spectrum(residual) + 1e-12
-    band = spectrum(sent, len(density))
+    band = band_density(sent, len(density))
     if resampled:
         edge = np.abs(np.fft.fftfreq(len(density))) > _EDGE
         density[edge] = np.maximum(density[edge], np.median(density))
@@ -61,6 +62,14 @@ def noise_image(residual: Array) -> complex:
         return 0.0
     ratio = complex(squares.mean() / power(residual).mean())
     return complex(ratio / (1 + max(1 - abs(ratio) ** 2, 1e-4) ** 0.5))
+
+
+def band_density(sent: Array, most_bins: int = _BINS) -> Array:
+    """The spectrum without DC, and without a carrier or pilot tone, however strong: those are no part of the band."""
+    density = spectrum(sent - sent.mean(), most_bins)
+    around = np.median([np.roll(density, shift) for shift in range(-_LINE_BINS, _LINE_BINS + 1)], axis=0)
+    without_lines: Array = np.where(density > 4 * around, around, density)
+    return without_lines if without_lines.sum() > 0.01 * density.sum() else density
 
 
 def spectrum(signal: Array, most_bins: int = _BINS) -> Array:

@@ -6,8 +6,9 @@ import numpy as np
 
 from hwloop.arrays import Array, power
 from hwloop.channel import impairments as impair
-from hwloop.channel.response import Parts
-from hwloop.learn.twin.model import TAIL_TIMES, Model, curve_levels, curve_shapes
+from hwloop.channel.response import Parts, centred
+from hwloop.learn.twin.curve import curve_levels, curve_shapes
+from hwloop.learn.twin.model import TAIL_TIMES, Model
 from hwloop.learn.twin.samples import Samples, gram
 
 _LEAST_DAMPING, _DAMPING_STEP, _DAMPING_TRIES = 1e-6, 20, 6
@@ -84,12 +85,27 @@ class _NormalEquations:
         taps = response.taps + moves["taps"].reshape(len(response.taps), -1) @ self._filters
         curve = response.curve + moves["curve"] @ self._shapes if "curve" in moves else response.curve
         front = response.front + np.insert(moves.get("front", response.front[:0]), model.size.front_reach, 0)
+        mirror_taps = response.mirror_taps.copy()
+        mirror_taps[[delay - response.first for delay in sorted(model.size.mirror_delays)]] += moves.get("mirror", 0)
+        response = replace(
+            response,
+            taps=taps,
+            curve=curve,
+            front=front,
+            leak=moved("leak", response.leak),
+            mirror_front=response.mirror_front + moves.get("mirror_front", 0),
+            mirror_taps=mirror_taps,
+        )
+        rx_mirror = model.rx_mirror
+        if "rx_mirror" in moves:
+            rx_mirror = rx_mirror + np.insert(moves["rx_mirror"], model.size.rx_mirror_reach, 0)
         return Model(
             model.size,
-            replace(response, taps=taps, curve=curve, front=front, leak=moved("leak", response.leak)),
+            response,
             moved("tx_image", model.tx_image),
             moved("rx_image", model.rx_image),
             moved("dc", model.dc),
+            rx_mirror,
         )
 
     def _add(self, name: str, direct: list[Array], mirror: list[Array] | None = None) -> None:
@@ -97,6 +113,19 @@ class _NormalEquations:
         self._places[name] = slice(first, first + len(direct))
         self._direct += direct
         self._mirror |= dict(enumerate(mirror or [], first))
+
+    def _add_before_filter(self, name: str, direct: list[list[Array]], mirror: list[list[Array]] | None = None) -> None:
+        """Changes of the curve's output, each at every phase. The mirror taps swap `direct` and `mirror`."""
+        response = self._model.response
+        straight = [response.filter(phases) for phases in direct]
+        crossed = [response.filter(phases) for phases in mirror or []]
+        if len(response.mirror_taps):
+            images = [response.mirrored(phases[0]) for phases in direct]
+            if mirror:
+                straight = [each + response.mirrored(phases[0]) for each, phases in zip(straight, mirror, strict=True)]
+                images = [each + image for each, image in zip(crossed, images, strict=True)]
+            crossed = images
+        self._add(name, straight, crossed)
 
     def _add_filter(self) -> None:
         size, response = self._model.size, self._model.response
@@ -110,6 +139,9 @@ class _NormalEquations:
             columns += [padded[reach - delay :][: len(shaped)] for delay in delays]
             columns += [impair.convolve(shaped, tail, response.first) for tail in tails]
         self._add("taps", columns)
+        if size.mirror_delays:
+            image = self._parts.shaped[0].conj()
+            self._add("mirror", [impair.delayed(image, delay) for delay in sorted(size.mirror_delays)])
 
     def _add_curve(self) -> None:
         response, inner = self._model.response, self._parts.inner
@@ -117,32 +149,33 @@ class _NormalEquations:
         self._shapes = curve_shapes(self._model.size.curve_pieces, seen, self._samples.is_real)
         numbered = np.arange(len(response.curve), dtype=np.float32)
         entries = [np.rint(response.read(numbered, phase)).astype(int) for phase in inner]
-        columns = [
-            response.filter([phase * shape[entry] for phase, entry in zip(inner, entries, strict=True)])
-            for shape in self._shapes
+        changes = [
+            [phase * shape[entry] for phase, entry in zip(inner, entries, strict=True)] for shape in self._shapes
         ]
-        self._add("curve", columns)
+        self._add_before_filter("curve", changes)
 
     def _add_transmitter(self) -> None:
         """The weights ahead of the curve, which act through its slopes."""
         model, response, sent = self._model, self._model.response, self._samples.sent
         reach, changes = model.size.front_reach, {}
+        radiated = model.radiated(sent)
         if reach:
-            radiated = model.radiated(sent)
             changes["front"] = [impair.delayed(radiated, lag) for lag in range(-reach, reach + 1) if lag]
-        if model.size.tx_image:
-            changes["tx_image"] = [impair.convolve(sent.conj(), response.front, -reach)]
+        if mirror_reach := model.size.front_mirror_reach:
+            lags = range(-mirror_reach, mirror_reach + 1)
+            changes["mirror_front"] = [impair.delayed(radiated.conj(), lag) for lag in lags]
+        elif model.size.tx_image:
+            changes["tx_image"] = [centred(sent.conj(), response.front)]
         if not changes:
             return
         along, across = zip(*map(self._curve_slopes, self._parts.inner), strict=True)
         for name, signals in changes.items():
             direct, mirror = [], []
             for phases in map(response.phases, signals):
-                direct.append(response.filter([slope * move for slope, move in zip(along, phases, strict=True)]))
+                direct.append([slope * move for slope, move in zip(along, phases, strict=True)])
                 if len(response.curve) and not self._samples.is_real:
-                    moves = [slope * move.conj() for slope, move in zip(across, phases, strict=True)]
-                    mirror.append(response.filter(moves))
-            self._add(name, direct, mirror)
+                    mirror.append([slope * move.conj() for slope, move in zip(across, phases, strict=True)])
+            self._add_before_filter(name, direct, mirror)
 
     def _curve_slopes(self, inner: Array) -> tuple[Array | float, Array | float]:
         """A change `d` at the curve's input changes its output by `along d + across conj(d)`."""
@@ -168,5 +201,13 @@ class _NormalEquations:
         add_after_mixer("dc", steady if samples.derotation is None else samples.derotation)
         if samples.rotating:
             self._add("leak", [steady])
-        if model.size.rx_image:
-            add_after_mixer("rx_image", samples.rx_mirror(model.response.filter(self._parts.shaped)))
+        if not model.size.rx_image:
+            return
+        arriving = model.response.filter(self._parts.shaped)
+        if len(model.response.mirror_taps):
+            arriving = arriving + model.response.mirrored(self._parts.shaped[0])
+        add_after_mixer("rx_image", samples.rx_mirror(model.before_mixer(arriving, samples)))
+        if reach := model.size.rx_mirror_reach:
+            mirror = samples.rerotated(arriving).conj()
+            lags = [lag for lag in range(-reach, reach + 1) if lag]
+            self._add("rx_mirror", [samples.derotated(impair.delayed(mirror, lag)) for lag in lags])

@@ -33,6 +33,12 @@ class Samples:
         return not np.iscomplexobj(self.sent)
 
     @property
+    def has_image(self) -> bool:
+        """Whether an image can be told from the signal, which it cannot if that keeps to one line, as BPSK does."""
+        varying = self.sent - self.sent.mean()
+        return not self.is_real and bool(abs((varying * varying).mean()) < 0.9999 * power(varying).mean())
+
+    @property
     def used(self) -> Array:
         return np.union1d(self.train, self.validation)
 
@@ -42,6 +48,10 @@ class Samples:
     def validation_error(self, residual: Array) -> float:
         return float(power(residual[self.validation]).mean(dtype=float)) + FLOOR
 
+    def luck(self, weights: float) -> float:
+        """The part of the training error that so many useless weights remove, on average. A complex one is two."""
+        return weights * (2 if self.is_real else 1) / len(self.train)
+
     def rx_mirror(self, values: Array) -> Array:
         """The receiver's image of `values`, as it looks after derotation."""
         return values.conj() if self.derotation is None else values.conj() * (self.derotation * self.derotation)
@@ -49,6 +59,9 @@ class Samples:
     def rerotated(self, values: Array) -> Array:
         """As the receiver saw them."""
         return values if self.derotation is None else values * self.derotation.conj()
+
+    def derotated(self, values: Array) -> Array:
+        return values if self.derotation is None else values * self.derotation
 
     def head(self, count: int) -> "Samples":
         """The first `count` samples, or all if too few of those are usable."""
@@ -92,6 +105,7 @@ class Regression:
     """Fitted to the training and the validation samples."""
     error: float
     """The mean square left on the validation samples, before the weights saw them."""
+    train_error: float
 
 
 def regress(samples: Samples, target: Array, candidates: list[tuple[Array, Array]]) -> Regression:
@@ -119,7 +133,8 @@ def regress(samples: Samples, target: Array, candidates: list[tuple[Array, Array
     chosen, pooled = order[:size], train + validation
     square = pooled[np.ix_(chosen, chosen)]
     weights = np.linalg.solve(square + 1e-7 * np.diag(square.diagonal()), pooled[chosen, -1])
-    return Regression(columns[chosen, 0], columns[chosen, 1], weights, float(errors[size]))
+    left = max((train[-1, -1] - train[-1, order] @ nested[:, size]).real, 0) / len(samples.train) + FLOOR
+    return Regression(columns[chosen, 0], columns[chosen, 1], weights, float(errors[size]), float(left))
 
 
 def _greedy_fits(products: Array, count: int) -> tuple[Array, Array]:

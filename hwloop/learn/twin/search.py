@@ -1,53 +1,72 @@
 """Choosing a model's size: it starts linear, and gains one part at a time while the validation samples approve."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from hwloop.arrays import Array
-from hwloop.channel.response import HEADROOM, Kind, Parts, Response, Term
+from hwloop.arrays import Array, power
+from hwloop.channel import impairments as impair
+from hwloop.channel.response import Parts, Response
 from hwloop.errors import InputError
+from hwloop.learn.twin.compression import is_credible
+from hwloop.learn.twin.curve import can_fit_curve
 from hwloop.learn.twin.model import Model, Size
 from hwloop.learn.twin.noise import noise_image
 from hwloop.learn.twin.refine import refine
-from hwloop.learn.twin.samples import FLOOR, Samples, regress
+from hwloop.learn.twin.samples import FLOOR, Regression, Samples, regress
 
 _WORTHWHILE = 2e-3
 """The least part of the error that a new part of a model must remove: 0.01 dB."""
 _SEARCH_SAMPLES = 2**16
 _MOST_DELAY, _TAIL_SAMPLES = 200, 512
 _FILTER_REACHES = (2, 4, 8, 16, 32)
-_TERM_REACH = 48
-_COMPLEX_KINDS = Kind.SQUARE, Kind.MIRROR, Kind.RAIL
+_FRONT_REACHES = (1, 3, 6, 12)
+_MIRROR_REACH = 16
+_FEW_TAPS = 16
 
 
 def linear_model(samples: Samples, reach: int) -> Model:
     """The first model: the taps within `reach` of the main path that stand out, DC and the images."""
     few = samples.head(_SEARCH_SAMPLES)
-    sent, received = few.sent, few.received - few.received.mean()
-    centre, reach = _main_delay(sent, received), min(reach, len(sent) // 16)
-    found = regress(few, received, [(sent, centre + np.arange(-reach, reach + 1))])
-    if found.error > 0.97 * few.validation_error(received):
+    sent = few.sent - few.sent.mean()
+    received = few.received - few.received.mean()
+    signals = [sent, sent.conj()] if few.has_image else [sent]
+    centre = _main_delay(signals, received)
+    reach = min(reach, len(sent) // 16)
+    delays = centre + np.arange(-reach, reach + 1)
+    found = regress(few, received, [(sent, delays)])
+    search = _Search(_filter_model(found, centre, reach, samples), few)
+    search.add_images()
+    if search.leaves_an_image():
+        # Under a strong image the taps were chosen badly, so choose them again beside those of the image.
+        found = regress(few, received, [(signal, delays) for signal in signals])
+        search.offer(_filter_model(found, centre, reach, samples))
+    if min(found.error, search.validation_error) > 0.97 * few.validation_error(received):
         raise InputError(
             "What was received does not follow what was sent. Check that the two belong together, at one sample rate, "
-            "with no carrier offset between them, I and Q the same way round, and no wild samples."
+            "with no carrier offset between them, and no wild samples."
         )
-    first = centre - max(reach, _FILTER_REACHES[-1])
-    taps = np.zeros((1, centre - first + max(reach + 1, _TAIL_SAMPLES)), sent.dtype)
-    taps[0, found.delays - first] = found.weights
-    response = Response(taps, first, front=np.ones(1, sent.dtype), curve=np.empty(0, sent.dtype), peak=1.0)
-    size = Size(centre, frozenset(found.delays.tolist()), rx_image=samples.rotating)
-    search = _Search(Model(size, response), few)
-    search.add_images()
     return search.model
 
 
-def _main_delay(sent: Array, received: Array) -> int:
-    most = min(len(sent) // 4, _MOST_DELAY)
-    length = 1 << (len(sent) + most).bit_length()
-    correlation = np.fft.ifft(np.fft.fft(received, length) * np.fft.fft(sent, length).conj())
-    return int(np.abs(correlation[np.arange(-most, most + 1)]).argmax()) - most
+def _main_delay(signals: list[Array], received: Array) -> int:
+    most = min(len(received) // 4, _MOST_DELAY)
+    length = 1 << (len(received) + most).bit_length()
+    correlations = np.fft.ifft(np.fft.fft(received, length) * np.fft.fft(signals, length).conj())
+    return int(power(correlations[:, np.arange(-most, most + 1)]).sum(axis=0).argmax()) - most
+
+
+def _filter_model(found: Regression, centre: int, reach: int, samples: Samples) -> Model:
+    """From a regression on the sent signal, and perhaps on its conjugate."""
+    kind = samples.sent.dtype
+    first = centre - max(reach, _FILTER_REACHES[-1])
+    taps = np.zeros((2, centre - first + max(reach + 1, _TAIL_SAMPLES)), kind)
+    taps[found.signals, found.delays - first] = found.weights
+    delays, mirror_delays = (frozenset(found.delays[found.signals == signal].tolist()) for signal in (0, 1))
+    size = Size(centre, delays or frozenset([centre]), rx_image=samples.rotating, mirror_delays=mirror_delays)
+    response = Response(taps[:1], first, np.ones(1, kind), np.empty(0, kind), peak=1.0, mirror_taps=taps[1])
+    return Model(size, response).resized(size)
 
 
 def grow(model: Model, samples: Samples) -> Model:
@@ -55,18 +74,21 @@ def grow(model: Model, samples: Samples) -> Model:
     search = _Search(model, samples.head(_SEARCH_SAMPLES))
     for _ in range(3):
         before = search.validation_error
-        search.climb(_finer_curve, (1, 3, 6))
+        search.climb(_finer_curve, (1, 3, 6) if search.allows(search.model, 3) else (1, 2))
         search.climb(_longer_filter, _FILTER_REACHES)
         search.attempt(replace(search.model.size, tails=True))
+        search.put_filter_first()
         if search.model.size.curve_pieces >= 3:
             search.climb(_finer_curve, (12, 24, 48))
         if search.model.size.curve_pieces:
-            search.climb(_longer_front, (1, 3, 6, 12))
+            search.climb(_longer_front, _FRONT_REACHES)
             if search.attempt(replace(_longer_filter(search.model.size, 4), phases=2)):
                 search.climb(_longer_filter, (8, 16))
         search.add_images()
+        search.add_skew()
         if search.validation_error > 0.8 * before:
             break
+    search.drop_idle_taps()
     return refine(search.model, samples, 3)[0]
 
 
@@ -75,11 +97,28 @@ def _finer_curve(size: Size, pieces: int) -> Size:
 
 
 def _longer_filter(size: Size, reach: int) -> Size:
-    return replace(size, delays=size.delays | set(range(size.centre - reach, size.centre + reach + 1)))
+    return replace(size, delays=size.delays | _around(size.centre, reach))
 
 
 def _longer_front(size: Size, reach: int) -> Size:
     return replace(size, front_reach=max(size.front_reach, reach))
+
+
+def _longer_mirror(size: Size, reach: int) -> Size:
+    return replace(size, mirror_delays=size.mirror_delays | _around(size.centre, reach))
+
+
+def _longer_front_mirror(size: Size, reach: int) -> Size:
+    """A skew is a filter on the signal as much as on its conjugate."""
+    return replace(_longer_front(size, reach), front_mirror_reach=max(size.front_mirror_reach, reach))
+
+
+def _longer_rx_mirror(size: Size, reach: int) -> Size:
+    return replace(size, rx_mirror_reach=max(size.rx_mirror_reach, reach))
+
+
+def _around(centre: int, reach: int) -> frozenset[int]:
+    return frozenset(range(centre - reach, centre + reach + 1))
 
 
 class _Search:
@@ -92,20 +131,35 @@ class _Search:
         self.train_error = self._samples.train_error(residual)
         self.validation_error = self._samples.validation_error(residual)
 
-    def attempt(self, size: Size) -> bool:
-        """Take `size` if it is better on both sets of samples, by more than luck would make it."""
-        if size == self.model.size:
-            return True
+    def offer(self, model: Model) -> bool:
+        """Fit `model`, and take it if it is better on both sets of samples, by more than luck would make it."""
+        samples = self._samples
         if self.validation_error < 2 * FLOOR:
             return False
-        samples, luck = self._samples, 2 if self._samples.is_real else 1
-        model, residual = refine(self.model.resized(size), samples)
+        model, residual = refine(model, samples)
+        added = max(model.weights - self.model.weights, 0)
         train_gain = 1 - samples.train_error(residual) / self.train_error
         validation_gain = 1 - samples.validation_error(residual) / self.validation_error
-        train_luck, validation_luck = 10 * luck / len(samples.train), luck / len(samples.validation)
-        if train_gain > train_luck and validation_gain > _WORTHWHILE + validation_luck:
+        is_better = train_gain > samples.luck(10 + added) and validation_gain > _WORTHWHILE + samples.luck(3)
+        if is_better and is_credible(model, self.model, samples, validation_gain):
             self._keep(model, residual)
         return self.model is model
+
+    def _offer_equal(self, model: Model) -> None:
+        """Fit a model that is preferred on other grounds, and take it unless it is clearly worse."""
+        model, residual = refine(model, self._samples)
+        removed = max(self.model.weights - model.weights, 0)
+        if self._samples.train_error(residual) < self.train_error * (
+            1 + _WORTHWHILE + self._samples.luck(10 + removed)
+        ):
+            self._keep(model, residual)
+
+    def attempt(self, size: Size) -> bool:
+        if size == self.model.size:
+            return True
+        if size.curve_pieces > self.model.size.curve_pieces and not self.allows(self.model, size.curve_pieces):
+            return False
+        return self.offer(self.model.resized(size))
 
     def climb(self, larger: Callable[[Size, int], Size], steps: tuple[int, ...]) -> None:
         """Go up through `steps` until two in a row have not helped."""
@@ -115,101 +169,99 @@ class _Search:
             if misses == 2:
                 break
 
+    def allows(self, model: Model, pieces: int) -> bool:
+        """Whether enough different amplitudes reach the model's curve to give it so many pieces."""
+        samples = self._samples
+        model = model.spanning(samples.sent)
+        inner = model.response.before_curve(model.radiated(samples.sent))
+        return can_fit_curve(pieces, model.response.level(inner[samples.train]), samples.is_real)
+
+    def put_filter_first(self) -> None:
+        """Bare symbols have few amplitudes, so a curve behind a filter shows only with that filter before it."""
+        if self.model.size.front_reach or self.allows(self.model, 6):
+            return
+        model = _filter_first(self.model)
+        if model is not None and self.allows(model, 1) and self.offer(model):
+            self.climb(_finer_curve, (3, 6))
+
+    def drop_idle_taps(self) -> None:
+        """The filter grows in runs of taps, some of which only stood in for parts that came later."""
+        model = self.model
+        samples = self._samples
+        if len(model.size.delays) <= _FEW_TAPS or model.size.phases > 1:
+            return
+        response = model.response
+        delays = np.array(sorted(model.size.delays))
+        taps = response.taps.copy()
+        taps[0, delays - response.first] = 0
+        (shaped,) = Parts(response, model.radiated(samples.sent)).shaped
+        of_taps = impair.convolve(shaped, (response.taps - taps)[0], response.first)
+        found = regress(samples, model.without_rx_image(self._residual, samples) + of_taps, [(shaped, delays)])
+        if 0 < len(found.delays) < 0.8 * len(delays):
+            taps[0, found.delays - response.first] = found.weights
+            size = replace(model.size, delays=frozenset(found.delays.tolist()))
+            self._offer_equal(replace(model, size=size, response=replace(response, taps=taps)))
+
     def add_images(self) -> None:
         """With a steady carrier the two ends' images can look alike. The receiver's also shapes the noise."""
         samples = self._samples
-        if samples.is_real:
+        if not (samples.has_image or samples.rotating):
             return
-        self.attempt(replace(self.model.size, tx_image=True))
+        self.attempt(replace(self.model.size, tx_image=samples.has_image))
         if self.model.size.rx_image:
             return
         image = noise_image(samples.rerotated(self._residual)[samples.used])
         if image != self.model.rx_image:
             size = replace(self.model.size, tx_image=True)
-            model, residual = refine(replace(self.model, size=size, rx_image=image), samples)
-            if samples.train_error(residual) < self.train_error * (1 + _WORTHWHILE + 10 / len(samples.train)):
-                self._keep(model, residual)
+            if size.mirror_delays:
+                both = size.delays | size.mirror_delays
+                size = replace(size, delays=both, mirror_delays=both)
+            self._offer_equal(replace(self.model, size=size, rx_image=image))
         self.attempt(replace(self.model.size, tx_image=True, rx_image=True))
 
+    def leaves_an_image(self, in_receiver: bool = False) -> bool:
+        """Whether a filter on the conjugate would help, which is quicker to see than to fit."""
+        samples = self._samples
+        if not (samples.rotating if in_receiver else samples.has_image):
+            return False
+        mirror = samples.sent.conj() - samples.sent.conj().mean()
+        residual = self._residual
+        if in_receiver:
+            mirror = samples.rerotated(self.model.arriving(samples.sent)).conj()
+            residual = samples.rerotated(residual)
+        delays = np.arange(-_MIRROR_REACH, _MIRROR_REACH + 1) + (0 if in_receiver else self.model.size.centre)
+        return regress(samples, residual, [(mirror, delays)]).error < self.validation_error * (1 - _WORTHWHILE)
 
-def finish(model: Model, samples: Samples, most_samples: int = 2**17) -> tuple[Model, float]:
-    """Correct what the physical parts leave with terms of a generalised memory polynomial, and bound the output.
-
-    The model is then fitted to the validation samples too. With it comes its error on those, from before it saw them.
-    """
-    few = samples.head(most_samples)
-    best = _with_terms(model, few)
-    if best is None:
-        best = refine(model, samples.pooled(), 2)[0], samples.validation_error(model.residual(samples))
-    elif not model.is_linear:
-        # The filters may only have been imitating memory that the terms hold exactly.
-        textbook = _with_terms(_without_filters(model, few), few)
-        best = textbook if textbook and textbook[1] < best[1] else best
-    model, error = best
-    if not model.is_linear:
-        ceiling = HEADROOM * float(np.abs(model.arriving(samples.sent)).max())
-        model = replace(model, response=replace(model.response, ceiling=ceiling))
-    return model, error
-
-
-def _without_filters(model: Model, samples: Samples) -> Model:
-    response, centre = model.response, model.size.centre
-    taps = np.zeros_like(response.taps[:1])
-    taps[0, centre - response.first] = 1
-    size = replace(model.size, delays=frozenset([centre]), tails=False, front_reach=0, phases=1)
-    response = replace(response, front=np.ones(1, taps.dtype), taps=taps, curve=np.ones_like(response.curve))
-    return refine(replace(model, size=size, response=response), samples)[0]
+    def add_skew(self) -> None:
+        """I and Q may differ in delay and response: before the curve, after it, or after the carrier has turned."""
+        if self.leaves_an_image(in_receiver=True):
+            self.climb(_longer_rx_mirror, (1, 2, 4, 8))
+        if self.leaves_an_image():
+            self.climb(_longer_mirror, (1, 2, 4, 8, _MIRROR_REACH))
+        if self.model.size.curve_pieces and self.model.is_skewed:
+            self.climb(_longer_front_mirror, _FRONT_REACHES)
+            if self.model.size.front_mirror_reach and self.model.size.mirror_delays:
+                self._offer_equal(self.model.resized(replace(self.model.size, mirror_delays=frozenset())))
 
 
-def _with_terms(model: Model, samples: Samples) -> tuple[Model, float] | None:
-    """With its validation error, or None if no term helps. A few are tried first, and many only if those help."""
-    response, residual = model.response, model.residual(samples)
-    parts, target = Parts(response, model.radiated(samples.sent)), model.without_rx_image(residual, samples)
-    before = least = samples.validation_error(target)
-    best = None
-    for candidates in (_few_terms, _many_terms):
-        reaches = {term: reach for term, reach in candidates() if not (samples.is_real and term[0] in _COMPLEX_KINDS)}
-        signals = [
-            (response.filter(response.phases(parts.term(*term))), np.arange(-reach, reach + 1))
-            for term, reach in reaches.items()
-        ]
-        found = regress(samples, target, signals)
-        if found.error > least * (1 - 5 * _WORTHWHILE) - FLOOR:
-            break
-        taps = np.zeros((len(reaches), 2 * _TERM_REACH + 1), response.taps.dtype)
-        taps[found.signals, _TERM_REACH + found.delays] = found.weights
-        used = taps.any(axis=1)
-        best = replace(response, terms=np.array(list(reaches), np.int64)[used], term_taps=taps[used])
-        least = found.error
-    if best is None:
+def _filter_first(model: Model) -> Model | None:
+    """With the taps near the main path moved ahead of a plain parabola, or None if there is no filter to move."""
+    size, response = model.size, model.response
+    reach = min(_FRONT_REACHES[-1], max(abs(delay - size.centre) for delay in size.delays | size.mirror_delays))
+    middle = size.centre - response.first
+    near = slice(middle - reach, middle + reach + 1)
+    main = response.taps[0, middle]
+    if not reach or size.phases > 1 or abs(main) < 0.1 * np.abs(response.taps[0]).max() or not main:
         return None
-    return replace(model, response=best), samples.validation_error(residual) * least / before
-
-
-def _few_terms() -> Iterator[tuple[Term, int]]:
-    """Each term, with the taps that it may have on each side."""
-    yield (Kind.CURVE, 0, 0), 24
-    yield (Kind.INPUT, 0, 0), 2
-    yield from (((Kind.DIRECT, 0, order), 2) for order in (1, 2, 3))
-    yield from (((Kind.DIRECT, lag, 1), 1) for lag in _either_way(1, 3, 6))
-    yield from (((Kind.SQUARE, lag, 0), 0) for lag in _either_way(1, 3))
-    yield from (((Kind.SLOW, span, order), 0) for span in (32, 128) for order in (1, 2))
-    yield (Kind.MIRROR, 0, 0), 6
-    yield from (((Kind.RAIL, rail, order), 0) for order in range(1, 6) for rail in (0, 1))
-
-
-def _many_terms() -> Iterator[tuple[Term, int]]:
-    near, far = _either_way(1, 2, 3, 4), _either_way(5, 6, 7, 8, 10, 12, 15, 20)
-    yield (Kind.CURVE, 0, 0), _TERM_REACH
-    yield (Kind.INPUT, 0, 0), 24
-    yield from (((Kind.DIRECT, 0, order), 12 if order < 3 else 5) for order in range(1, 9))
-    yield from (((Kind.DIRECT, lag, order), 3) for lag in near for order in (1, 2, 3))
-    yield from (((Kind.DIRECT, lag, order), 1) for lag in far for order in (1, 2))
-    yield from (((Kind.SQUARE, lag, order), 1 if order else 3) for lag in near for order in (0, 1))
-    yield from (((Kind.SLOW, span, order), 1) for span in (8, 32, 64, 128, 256) for order in (1, 2))
-    yield from (((Kind.MIRROR, 0, order), 2 if order else 16) for order in range(4))
-    yield from (((Kind.RAIL, rail, order), 0) for order in range(1, 16) for rail in (0, 1))
-
-
-def _either_way(*lags: int) -> list[int]:
-    return [side * lag for lag in lags for side in (1, -1)]
+    taps = np.zeros_like(response.taps)
+    taps[0, middle] = main
+    mirror_front = response.mirror_taps[near] / main
+    response = replace(
+        response,
+        taps=taps,
+        front=response.taps[0, near] / main,
+        curve=response.curve[:0],
+        mirror_front=mirror_front,
+    )
+    size = replace(size, front_reach=reach, curve_pieces=1, mirror_delays=frozenset())
+    return replace(model, response=response).resized(replace(size, front_mirror_reach=len(mirror_front) // 2))

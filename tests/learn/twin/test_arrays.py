@@ -5,10 +5,7 @@ from scipy import signal
 
 from hwloop.errors import InputError
 from hwloop.learn import fit_twin
-
-
-def gaussian(rng, count):
-    return rng.standard_normal(2 * count).view(complex) / 2**0.5
+from tests.learn.twin.links import gaussian
 
 
 def oversampled(rng, count):
