@@ -47,8 +47,8 @@ def ber_interval(frame_errors: Array, bits: int, variance: float = 0.0, cluster:
 def variance_of_total(values: Array, bursts: Array | None = None, witnesses: Sequence[Array] = ()) -> float:
     """Of the sum of `values`, which are by frame in order of time: the largest that any grouping of them shows.
 
-    `bursts` gives each frame's burst. Bursts and long stretches are so few that they would widen every interval
-    several times over, so they count only if the link is seen to change, in `values` or in any of the `witnesses`.
+    `bursts` gives each frame's burst. A few bursts or long stretches would widen every interval several times
+    over, so they count only if the link is seen to change, in `values` or in any of the `witnesses`.
     Those are other figures of the same frames, such as EVM, which shows a change long before a count of errors does.
     """
     frames = len(values)
@@ -58,17 +58,21 @@ def variance_of_total(values: Array, bursts: Array | None = None, witnesses: Seq
 
     groupings = [stretches(frames), stretches(_STRETCHES)]
     coarse = [stretches(_LONG_STRETCHES), *([] if bursts is None else [bursts])]
-    if any(_differ(figure, groups) for groups in coarse for figure in (values, *witnesses)):
+    if any(_differ(figure, groups, groupings[1]) for groups in coarse for figure in (values, *witnesses)):
         groupings += coarse
+    elif bursts is not None and len(np.unique(bursts)) >= _LONG_STRETCHES:
+        groupings.append(bursts)
     return max(variance_between(values, groups) for groups in groupings)
 
 
 def variance_between(values: Array, groups: Array) -> float:
     """Of the sum of `values`, if their `groups` are independent. Few groups widen it, as Student's t does."""
-    sizes, between, within = _mean_squares(values, groups)
+    sizes, between, within = _spread(values, groups)
     if len(sizes) == 1:
         return 0.0
     frames = len(values)
+    between /= len(sizes) - 1
+    within /= max(frames - len(sizes), 1)
     # One-way analysis of variance with random effects, for groups of any sizes.
     typical_size = (frames - sizes @ sizes / frames) / (len(sizes) - 1)
     of_groups = max(between - within, 0) / typical_size
@@ -79,20 +83,22 @@ def variance_between(values: Array, groups: Array) -> float:
     return float(widened if len(sizes) > 3 else min(widened, most))
 
 
-def _differ(values: Array, groups: Array) -> bool:
-    """Fisher's test."""
-    sizes, between, within = _mean_squares(values, groups)
-    if len(sizes) in (1, len(values)):
+def _differ(values: Array, groups: Array, stretches: Array) -> bool:
+    """Fisher's test of `groups` against the `stretches` within them, since neighbouring frames may well be alike."""
+    sizes, between, _ = _spread(values, groups)
+    pieces, between_pieces, _ = _spread(values, groups * _STRETCHES + stretches)
+    freedom = len(sizes) - 1
+    spare = len(pieces) - len(sizes)
+    if not freedom or not spare:
         return False
-    return bool(between > within * special.fdtri(len(sizes) - 1, len(values) - len(sizes), 1 - _BY_CHANCE))
+    return bool(between / freedom > (between_pieces - between) / spare * special.fdtri(freedom, spare, 1 - _BY_CHANCE))
 
 
-def _mean_squares(values: Array, groups: Array) -> tuple[Array, float, float]:
-    """The sizes of the groups that have members, and the mean squares between and within them."""
+def _spread(values: Array, groups: Array) -> tuple[Array, float, float]:
+    """The sizes of the groups that have members, and the sums of squares between and within them."""
     deviations = values - values.mean(dtype=np.float64)
-    sizes = np.bincount(groups)
-    totals = np.bincount(groups, deviations)[sizes > 0]
-    sizes = sizes[sizes > 0].astype(float)
+    members = np.unique(groups, return_inverse=True)[1]
+    sizes = np.bincount(members).astype(float)
+    totals = np.bincount(members, deviations)
     between = float(totals @ (totals / sizes))
-    within = max(float(deviations @ deviations) - between, 0.0)
-    return sizes, between / max(len(sizes) - 1, 1), within / max(len(values) - len(sizes), 1)
+    return sizes, between, max(float(deviations @ deviations) - between, 0.0)

@@ -11,7 +11,7 @@ import numpy as np
 
 from hwloop.arrays import Array, decibels
 from hwloop.bench.sweep import LEVEL_KEYS
-from hwloop.capture.intervals import ber_interval, error_free_bound, variance_of_total
+from hwloop.capture.intervals import ber_interval, error_free_bound, variance_between, variance_of_total
 from hwloop.capture.paths import CapturePaths
 from hwloop.capture.powers import Powers, burst_of_frames
 from hwloop.capture.reader import Capture, NothingSaved, Point, open_capture
@@ -24,6 +24,8 @@ _CLIPPING_TO_MENTION = 1e-3
 _DRIFT_TO_MENTION_DB = 0.3
 _CLOSING_S = 1.0
 _TOLERATED_LOSS = 0.01
+_FRAMES_FOR_ONE_LOSS = 20
+"""Among this many frames or more, one that is lost may be chance."""
 
 
 @dataclass
@@ -151,11 +153,17 @@ def best_point(points: list[PointSummary]) -> int | None:
     scored = [point for point in points if point.bits and point.status == DONE and not point.problem]
     if not scored:
         return None
-    losses = [(point.frames_lost or 0) / (point.frames_sent or 1) for point in scored]
+    losses = list(map(_loss, scored))
     most_loss = max(_TOLERATED_LOSS, min(losses))
     kept = [point for point, loss in zip(scored, losses, strict=True) if loss <= most_loss]
     least_top = min(ber_interval(np.array([point.bit_errors]), point.bits or 0)[1] for point in kept)
     return min((point.evm_db, point.point) for point in kept if (point.ber or 0) <= least_top)[1]
+
+
+def _loss(point: PointSummary) -> float:
+    lost = point.frames_lost or 0
+    sent = point.frames_sent or 1
+    return 0.0 if lost == 1 and sent >= _FRAMES_FOR_ONE_LOSS else lost / sent
 
 
 def _drift(first: PointSummary, again: PointSummary, recorded: list[Point]) -> Drift | None:
@@ -175,7 +183,11 @@ def _relative_variances(point: Point) -> Array:
     powers = Powers.of(point)
     bursts = burst_of_frames(point)[point.frame_ok]
     figures = powers.error.by_frame / powers.reference.by_frame, powers.gain.by_frame
-    return np.array([variance_of_total(values / (values.sum() or 1), bursts) for values in figures])
+    shares = [values / (values.sum() or 1) for values in figures]
+    variances = np.array([variance_of_total(values, bursts) for values in shares])
+    if len(np.unique(bursts)) > 2:  # A false alarm costs more here than a wide margin does.
+        variances = np.maximum(variances, [variance_between(values, bursts) for values in shares])
+    return variances
 
 
 def summarise_point(point: Point) -> PointSummary:

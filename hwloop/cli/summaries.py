@@ -46,7 +46,8 @@ def print_summary(summary: "Summary", as_json: bool) -> None:
             f"point 0, measured again, moved by {drift.evm_db:+z.2f} dB in EVM and {drift.gain_db:+z.2f} dB in gain"
         )
         caution = " Smaller differences between points may be drift too."
-        typer.echo(f"Drift: {change}.{caution}" if drift.significant else f"No drift: {change}.")
+        chance = ", which the link's own scatter explains" if max(abs(drift.evm_db), abs(drift.gain_db)) > 1 else ""
+        typer.echo(f"Drift: {change}.{caution}" if drift.significant else f"No drift: {change}{chance}.")
     if summary.best_point is not None and len(summary.points) > 1:
         best = next(point for point in summary.points if point.point == summary.best_point)
         figures = f"BER {format_ber(best.ber, best.ber_bound)} and EVM {best.evm_db:.1f} dB"

@@ -45,7 +45,7 @@ def _snrs(batch: FrameBatch, labels: Array) -> Array:
     """They broadcast to `(frames, symbols, carriers)`. Distortion counts as noise."""
     channel = batch.channel[:, None]
     expected = batch.layout.modem.correlate(batch.layout.constellation.take(labels) * channel)
-    noise = batch.noise_variance[:, None, None] + TINY
+    noise = batch.noise + TINY
     # Sync knows the noise only from a few pilots, or as one figure for the band. The payload knows it better.
     excess = (power(batch.rx_symbols - expected) / noise).mean(axis=1, keepdims=True, dtype=np.float64) + TINY
     by_carrier = _levels(excess.mean(axis=0, keepdims=True), labels[..., 0].size)

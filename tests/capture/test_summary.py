@@ -101,6 +101,15 @@ def test_a_low_pass_led_is_narrow_and_never_off_its_carrier(tmp_path, monkeypatc
     assert summary.warnings[0].startswith("Narrow link")
 
 
+def test_fading_is_no_drift_and_has_one_evm(cli):
+    for seed, frames in enumerate([3, 10, 20, 50]):
+        line = f"capture sim-fading --frames {frames} --seed {seed} --sweep notes.n=1,2"
+        summary = cli(f"{line} --out s.h5 --force --json")
+        assert not summary["drift"]["significant"]
+    scores = hwloop.evaluate("s.h5", "linear").results
+    assert [point["evm_db"] for point in summary["points"]] == pytest.approx([s.evm_db for s in scores], abs=0.01)
+
+
 def test_a_link_that_differs_from_burst_to_burst_is_not_said_to_drift(cli):
     link = "sim-radio --set channel.cfo_hz=0 --set channel.tx_irr_db=20 --set channel.rx_irr_db=20"
     for seed in range(3):

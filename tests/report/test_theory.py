@@ -20,9 +20,11 @@ def ber_rows(path, *receivers):
         ("sim-vlc", SLOW_LED | {"drive.vpp": 8, "waveform.modulation": "16qam"}),
         ("sim-vlc", SLOW_LED | {"channel.ebn0_db": 12}),
         ("sim-awgn", ECHO | {"channel.ebn0_db": 14}),
+        ("sim-fading", {}),
+        ("sim-fading", {"channel.fading.doppler_hz": 5, "waveform.modulation": "16qam"}),
     ],
 )
-def test_theory_follows_a_sloped_channel(tmp_path, bench, settings):
+def test_theory_follows_a_channel_that_slopes_or_fades(tmp_path, bench, settings):
     (row,) = ber_rows(links.simulate(tmp_path / "link.h5", 40, 1, settings, bench), "linear")
     assert row["bit_errors"] > 300
     assert row["theory_ber"] == pytest.approx(row["ber"], rel=0.15)
