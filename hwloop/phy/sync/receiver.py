@@ -1,6 +1,7 @@
 """The receiver: a stream of samples in, batches of frames out."""
 
 from collections.abc import Iterable, Iterator
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -18,6 +19,7 @@ from hwloop.phy.sync.frames import Frames
 from hwloop.phy.sync.frontend import stream_blocks
 from hwloop.phy.sync.recover import missing_frames
 from hwloop.phy.sync.spoilers import Dropouts, without_tone
+from hwloop.phy.sync.tails import without_tails
 from hwloop.phy.sync.track import Tracked, Tracker
 from hwloop.section import Section
 
@@ -87,6 +89,9 @@ class Receiver:
                 preambles = self._distinct(preambles, latest - block.offset, len(block.samples))
                 earliest = max(latest - block.offset + self.layout.length, block.begin)
                 found = self._follow(block, preambles, dropouts, earliest) if len(preambles.start) else None
+                if found is not None:
+                    again = partial(self._spare()._follow, preambles=preambles, dropouts=dropouts, earliest=earliest)
+                    found = without_tails(found, again, block, self.layout, self.stream, self._step)
             if found is not None:
                 latest = found.start[-1] / self._step
                 yield found
@@ -94,6 +99,12 @@ class Receiver:
     def receive_all(self, chunks: Iterable[Array]) -> Frames:
         """The same as one batch, for a stream that is short."""
         return Frames.joined(list(self.receive(chunks)) or [Frames.none(self.layout)])
+
+    def _spare(self) -> "Receiver":
+        """A copy with evidence of its own, to receive the same frames again."""
+        spare = copy(self)
+        spare.evidence = Evidence()
+        return spare
 
     def _distinct(self, found: Preambles, latest: float, available: int) -> Preambles:
         """Leave out second sightings, and frames that the end of the stream cuts off with no way to tell."""

@@ -18,6 +18,7 @@ from hwloop.phy.sync.gains import GainFit, strongest_delay, window_advance, wind
 from hwloop.phy.sync.identify import identify
 from hwloop.phy.sync.moments import Moments
 from hwloop.phy.sync.noise import steady_variation
+from hwloop.phy.sync.overlap import Overlap
 from hwloop.phy.sync.phase import PhaseTrack, walk_rate
 from hwloop.phy.sync.steadiness import Steadiness, steadiness
 from hwloop.phy.variation import STEADY, Variation
@@ -65,6 +66,7 @@ class Tracker:
         self._stretched = False
         self._surveyed: tuple[Array, Comparison, Array] | None = None
         """The known rows as received, their comparison, and the head's gains."""
+        self._overlap: Overlap | None = None
 
     def __getitem__(self, frames: Array) -> "Tracker":
         chosen = copy(self)
@@ -138,6 +140,8 @@ class Tracker:
         if undo_rx_imbalance:
             self._undo_rx_imbalance()
         self._stretched = self._needs_resampling(comparison)
+        if self.modem.short_prefix or cell == 1 > self.modem.alpha:
+            self._try_exact_timing()
 
     def survey(self, numbers: Array) -> Steadiness:
         """Find the frames that are not steady. They mislead `refine`, so they are given their neighbours' offsets."""
@@ -152,6 +156,10 @@ class Tracker:
     def _survey(self) -> tuple[Array, Comparison, Array]:
         if self._surveyed is None:
             received = self._demodulate_known(len(self.layout.known_rows))
+            if self.layout.waveform.is_real and self.modem.alpha < 1:
+                rows = self.layout.known_rows
+                self._overlap = Overlap.find(self.layout, received, self.known, self.mixer.cfo, self._cycles(rows))
+                self._remove_overlap(received, rows)
             self._surveyed = received, *self._compare(received)
         return self._surveyed
 
@@ -201,6 +209,7 @@ class Tracker:
         gains, noise = self._fit_channel(received, rough)
         expected = modem.correlate(self.known * gains[:, None])
         symbols = self.demodulate(layout.payload_rows)[..., layout.payload_carriers]
+        self._remove_overlap(symbols, layout.payload_rows)
         if modem.carriers == 1:
             symbols, received, noise = self._without_echoes(symbols, received, expected, noise, track)
         if track is not None:
@@ -212,6 +221,27 @@ class Tracker:
         )
         channel = gains[:, layout.payload_carriers]
         return Tracked(symbols, received, channel, noise, variation, self.starts(gains), Continuity.settled(intact))
+
+    def _remove_overlap(self, outputs: Array, rows: Array) -> None:
+        if self._overlap is not None:
+            self._overlap.remove(outputs, rows, self._cycles(rows))
+
+    def _cycles(self, rows: Array) -> Array:
+        """The mixer's phase in the middle of those rows."""
+        return np.asarray(self.mixer.cfo[:, None] * self._elapsed(rows))
+
+    def _try_exact_timing(self) -> None:
+        """A window on whole samples can take in the edges of its neighbours. Read between them, if that helps."""
+        count = len(self.layout.known_rows)
+        comparison, gains = self._compare(self._demodulate_known(count))
+        before = self.origin, self._stretched, self._noise
+        delay = strongest_delay(self.modem, gains)
+        opens = self._times(np.arange(1))[:, 0] - self.layout.row_times[0] * (1 + self.clock)
+        self.origin = opens + delay - (self._advance if self.modem.short_prefix else np.rint(delay))
+        self._stretched = True
+        exact, _ = self._compare(self._demodulate_known(count))
+        if power(exact.residual).sum() > 0.99 * power(comparison.residual).sum():
+            self.origin, self._stretched, self._noise = before
 
     def _needs_resampling(self, comparison: Comparison) -> bool:
         """Turning the outputs stands in for resampling only as long as the error of doing so is lost in the noise."""
@@ -228,7 +258,7 @@ class Tracker:
         """Where the windows of those rows open. With a prefix, the one at mid-frame is on a whole sample."""
         middle = self.layout.length // 2
         pivot = self.origin + middle * (1 + self.clock)
-        pivot = np.rint(pivot) if self.modem.carriers > 1 else pivot
+        pivot = np.rint(pivot) if self.modem.carriers > 1 and not self._stretched else pivot
         times: Array = pivot[:, None] + (self.layout.row_times[rows] - middle) * (1 + self.clock[:, None])
         return times
 
