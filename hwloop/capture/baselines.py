@@ -6,7 +6,7 @@ from hwloop.arrays import Array, decibels, one_blas_thread
 from hwloop.capture.batches import FrameBatch, Receiver
 from hwloop.capture.splits import FrameSet
 from hwloop.errors import InputError
-from hwloop.phy import detectors, widely_linear
+from hwloop.phy import detectors, varying_image, widely_linear
 from hwloop.phy.constellation import is_square_qam
 from hwloop.phy.layout import Layout, frame_layout
 
@@ -22,7 +22,7 @@ def classical_receiver(name: str, layout: Layout) -> Receiver:
     """One of `CLASSICAL`. Raises `InputError` if it does not suit `layout`."""
     if name == WIDELY_LINEAR:
         if not layout.waveform.is_real:
-            return lambda batch: widely_linear.detect(layout, batch.rx_symbols, *pilots_of(batch))
+            return lambda batch: varying_image.detect(layout, batch.rx_symbols, *pilots_of(batch), batch.measured)
         name = detectors.best_receiver(layout)  # A real signal has no image.
     detectors.require_suitable(name, layout)
     return lambda batch: detectors.detect(
@@ -57,5 +57,7 @@ def shows_image(frames: FrameSet) -> bool:
 
 def _image_db(batch: FrameBatch) -> float:
     modem, pilots = batch.layout.modem, pilots_of(batch)
+    if batch.variation.channel_change is not None:
+        return -float(decibels(varying_image.fit_images(batch.layout, *pilots, batch.measured)[2]).mean())
     without, fitted = (widely_linear.Imbalance.fitted(modem, *pilots, image=image) for image in (False, True))
     return float(decibels(without.noise / fitted.noise).mean())

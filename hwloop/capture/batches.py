@@ -10,7 +10,7 @@ from hwloop.capture.reader import Point
 from hwloop.phy.detectors.detection import Detection
 from hwloop.phy.identity import Stream
 from hwloop.phy.layout import Layout
-from hwloop.phy.variation import STEADY, Variation
+from hwloop.phy.variation import STEADY, Measured, Variation
 
 BATCH_VALUES = 2**17
 
@@ -34,6 +34,10 @@ class FrameBatch:
     @property
     def payload_variation(self) -> Variation:
         return self.variation.rows(slice(self.rx_symbols.shape[1]))
+
+    @property
+    def measured(self) -> Measured:
+        return Measured(self.channel, self.noise_variance, self.variation)
 
     @property
     def noise(self) -> Array:

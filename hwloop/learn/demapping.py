@@ -17,7 +17,7 @@ from hwloop.learn.mapper.demapper import Demapper, Observation, as_rails, observ
 from hwloop.phy.constellation import to_bits
 from hwloop.phy.detectors.detection import Detection
 from hwloop.phy.waveform import Waveform
-from hwloop.phy.widely_linear import fit_frames
+from hwloop.phy.varying_image import fit_rows
 
 _SCHEDULE = Schedule(rate=5e-3, drop=0.5, patience=2, stall=10, epochs=20, margin=0.005, start_counts=True)
 _TRAINING_VALUES, _VALIDATION_VALUES = 2**19, 2**16
@@ -69,16 +69,22 @@ def _examples(frames: FrameSet, most_values: int) -> Batch:
     parts = []
     for batch, labels in frames.thinned(most_values // frames.waveform.carriers).batches():
         waveform = batch.layout.waveform
-        seen = observe(fit_frames(waveform, *pilots_of(batch)), torch.tensor(batch.rx_symbols), waveform.constellation)
+        seen = _observed(batch)
         bits = torch.from_numpy(to_bits(labels.ravel(), waveform.bits_per_symbol))
         parts.append([*(getattr(seen, field.name) for field in fields(seen)), bits])
     return tuple(torch.cat(column) for column in zip(*parts, strict=True))
 
 
+def _observed(batch: FrameBatch, bare: bool = False) -> Observation:
+    waveform = batch.layout.waveform
+    equaliser, rows = fit_rows(waveform, batch.rx_symbols, *pilots_of(batch), batch.measured, bare)
+    return observe(equaliser, torch.tensor(rows), waveform.constellation)
+
+
 def demapper_receiver(demapper: Demapper) -> Receiver:
     def receive(batch: FrameBatch) -> Detection:
         points = batch.layout.constellation
-        llrs = demapper.demap(batch.layout.waveform, points, batch.rx_symbols, *pilots_of(batch))
-        return Detection.from_llrs(llrs, points)
+        llrs = demapper.llrs(_observed(batch, demapper.bare), as_rails(points)).numpy()
+        return Detection.from_llrs(llrs.reshape(*batch.rx_symbols.shape, -1), points)
 
     return receive

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from typing import NamedTuple
 
 import numpy as np
 
@@ -81,6 +82,14 @@ class Variation:
                     arrays[name] = np.ones((ends[-1], *values.shape[1:]), values.dtype)
                 arrays[name][end - count : end] = values
         return cls(**arrays)
+
+
+class Measured(NamedTuple):
+    """What sync found out about some frames."""
+
+    channel: Array
+    noise_variance: Array
+    variation: Variation
 
 
 STEADY = Variation()

@@ -46,7 +46,7 @@ class Equaliser:
 
     def llrs(self, estimates: Array, points: Array) -> Array:
         """Exact LLRs `(frames, symbols, carriers, bits)` for what `apply` gave."""
-        if self.own.shape[-1] > 1:
+        if self.own.shape[-1] > 1 or not self.pseudo_variance.any():
             return exact_llrs(estimates, self.variance[:, None], points)
         frames = zip(estimates, self.variance[:, 0], self.pseudo_variance[:, 0], strict=True)
         return np.stack([_llrs_in_improper_noise(*frame, points) for frame in frames])
@@ -84,10 +84,10 @@ class Imbalance:
 
     @classmethod
     def fitted(cls, modem: Modem, received: Array, sent: Array, *, image: bool = True) -> "Imbalance":
-        """Least squares on unit-power known rows `(frames, rows, carriers)`. Without `image`, that counts as noise."""
+        """Least squares on known rows `(frames, rows, carriers)`. Without `image`, that counts as noise."""
         level = rms(received, axis=(1, 2))[:, None]
         received = received / level[..., None]
-        rough = (received * sent.conj()).mean(axis=1)
+        rough = (received * sent.conj()).mean(axis=1) / power(sent).mean(axis=(1, 2))[:, None]
         regressors, gains = (sent, mirrored(sent)), [rough, np.zeros_like(rough)]
         residual, values = received - modem.correlate(rough[:, None] * sent), received[0].size
         parameters = np.zeros((2, len(received)))

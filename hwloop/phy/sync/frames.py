@@ -7,7 +7,7 @@ import numpy as np
 
 from hwloop.arrays import Array
 from hwloop.phy.layout import Layout
-from hwloop.phy.variation import STEADY, Variation
+from hwloop.phy.variation import STEADY, Measured, Variation
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,10 @@ class Frames:
     """The same for the known rows: preamble, header and pilots."""
     variation: Variation = STEADY
     """The channel's change within each frame, which `symbols` and `pilots` have been divided by, and the noise's."""
+
+    @property
+    def measured(self) -> Measured:
+        return Measured(self.channel, self.noise_variance, self.variation)
 
     @classmethod
     def none(cls, layout: Layout) -> "Frames":
