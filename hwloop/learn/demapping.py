@@ -16,8 +16,8 @@ from hwloop.learn.fitting import Batch, Schedule
 from hwloop.learn.mapper.demapper import Demapper, Observation, as_rails, observe
 from hwloop.phy.constellation import to_bits
 from hwloop.phy.detectors.detection import Detection
-from hwloop.phy.waveform import Waveform
 from hwloop.phy.varying_image import fit_rows
+from hwloop.phy.waveform import Waveform
 
 _SCHEDULE = Schedule(rate=5e-3, drop=0.5, patience=2, stall=10, epochs=20, margin=0.005, start_counts=True)
 _TRAINING_VALUES, _VALIDATION_VALUES = 2**19, 2**16

@@ -25,7 +25,7 @@ _ROUNDS = 2
 
 def detect(layout: Layout, received: Array, pilot_outputs: Array, pilots: Array, measured: Measured) -> Detection:
     """As `widely_linear.detect`, which it is if nothing varies."""
-    if not measured.variation.arrays:
+    if not measured.variation.by_row and (layout.modem.alpha < 1 or not measured.variation.arrays):
         return widely_linear.detect(layout, received, pilot_outputs, pilots)
     if layout.modem.alpha < 1:
         cleaned, noise = _without_images(layout, received, pilot_outputs, pilots, measured)
@@ -46,7 +46,7 @@ def fit_rows(
     measured: Measured | None,
     bare: bool = False,
 ) -> tuple[Equaliser, Array]:
-    """As `fit_frames`, with the outputs to apply it to. If anything varies, each symbol is a frame of its own in both."""
+    """As `fit_frames`, with the outputs to apply it to. If anything varies, each symbol is a frame in both."""
     if measured is None or not measured.variation.arrays:
         return fit_frames(waveform, pilot_outputs, pilots, bare), received
     layout, image = frame_layout(waveform), not (bare or waveform.is_real)
@@ -77,7 +77,7 @@ def _under_varying_noise(
     """
     variation = measured.variation
     quiet = replace(variation, noise_by_symbol=None).noise(measured.noise_variance)
-    weights = np.ones((1, 1, 1), np.float32)
+    weights: Array = np.ones((1, 1, 1), np.float32)
     if variation.noise_by_symbol is not None:
         weights = variation.noise_by_symbol[:, -pilots.shape[1] :, None] ** -0.5
     pilot_outputs, pilots = pilot_outputs * weights, pilots * weights
@@ -114,7 +114,7 @@ def _without_images(
 
 
 def fit_images(layout: Layout, pilot_outputs: Array, pilots: Array, measured: Measured) -> tuple[Array, Array, Array]:
-    """The transmitter's and the receiver's image `(frames, 1, 1)`, and the part of each frame's noise that they leave."""
+    """The transmitter's and the receiver's image `(frames, 1, 1)`, and the part of the noise that they leave."""
     modem, known = layout.modem, measured.variation.rows(slice(-pilots.shape[1], None))
     gains = known.restored(measured.channel[:, None])
     linear = modem.correlate(gains * pilots)
