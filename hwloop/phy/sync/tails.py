@@ -21,7 +21,7 @@ from hwloop.phy.sync.blocks import Block
 from hwloop.phy.transmit import build_frames
 
 if TYPE_CHECKING:
-    from hwloop.phy.sync.receiver import Frames
+    from hwloop.phy.sync import Frames
 
 _NEAR_CARRIERS, _NEAR_SHARE = 8.5, 0.25
 """A band is near 0 Hz if it starts within so many carriers of it, or within that share of its width."""
@@ -33,15 +33,19 @@ _SLOWEST_POLE = 1 / 256
 _DOUBTFUL_CARRIERS = 16
 
 
-def receive_without_tails(
-    receive: Callable[[Block], "Frames | None"], block: Block, layout: Layout, stream: Stream | None, step: float
-) -> "Frames | None":
-    """`receive(block)`, repeated without the tails for as long as that cleans the known rows.
+def without_tails(
+    frames: "Frames",
+    receive: Callable[[Block], "Frames | None"],
+    block: Block,
+    layout: Layout,
+    stream: Stream | None,
+    step: float,
+) -> "Frames":
+    """The `frames` of `block`, received again without their tails for as long as that cleans the known rows.
 
     `step` is the samples that `Frames.start` counts for each of the block's.
     """
-    frames = receive(block)
-    if frames is None or stream is None or not _is_near_dc(layout):
+    if stream is None or not _is_near_dc(layout):
         return frames
     errors = _known_errors(layout, stream, frames)
     for _ in range(_MOST_PASSES):

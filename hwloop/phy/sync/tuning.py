@@ -21,7 +21,7 @@ _BAND_BINS, _FLANK_BINS = 32, 6
 _SEGMENT_CELLS = 256
 """Cells from one segment of the spectrum to the next. The shortest frame has at least two segments."""
 _LEAST_SEGMENTS, _SLICE_SEGMENTS = 128, 8
-_MOST_PLACES = 6
+_MOST_PLACES = 12
 _MOST_LOOKAHEAD = 2**23
 _PROBE_CELLS = 4096
 
@@ -66,7 +66,9 @@ class Tuner:
             middle = int((slices[:, inside].sum(axis=1).argmax() + 0.5) / len(slices) * len(samples))
             found = self._centres(samples[max(0, middle - reach) : middle + reach], place, self._sought)
             # From far off only a part of the band is seen, and perhaps through an alias.
-            if len(found) and abs((centre := float(np.median(found))) - place) < self._width / 2:
+            found = found[np.abs(found - place) < self._width / 2]
+            if len(found):
+                centre = float(np.median(found))
                 self.centre = 0.0 if abs(centre) <= self._near else centre
                 self._sought = None
                 return
@@ -110,7 +112,7 @@ def _humps(slices: Array, band: int) -> Iterator[int]:
         if score[peak] < 1:
             return
         yield peak
-        score[(peak + np.arange(-(band // 2), band // 2 + 1)) % len(score)] = 0
+        score[(peak + np.arange(-(3 * band // 4), 3 * band // 4 + 1)) % len(score)] = 0
 
 
 def _contrast(levels: Array, band: int) -> Array:
