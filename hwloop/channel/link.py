@@ -51,7 +51,7 @@ class Link:
     def receive(self, clean: Signal, deviation: Signal, rng: np.random.Generator) -> Signal:
         """`clean` with noise of that standard deviation, through the receiver."""
         received = deviation * self.noise(clean, rng)
-        received += clean
+        received += clean if self.channel.twin is None else self.channel.twin.skew(clean)
         return self.detect(received)
 
     def propagate(self, sent: Signal) -> Signal:
@@ -142,4 +142,4 @@ class Link:
             if channel.linewidth_hz:
                 cycles += impair.phase_walk(signal.shape, channel.linewidth_hz / waveform.sample_rate_hz, rng)
             signal = impair.rotate(signal, cycles)
-        return signal
+        return signal if channel.twin is None else channel.twin.jitter(signal, rng)
