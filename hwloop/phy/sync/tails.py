@@ -8,7 +8,6 @@ samples, and they are received again. The gains stay, so the tee's loss still sh
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import fft
@@ -18,10 +17,8 @@ from hwloop.phy import detectors
 from hwloop.phy.identity import Stream
 from hwloop.phy.layout import Layout
 from hwloop.phy.sync.blocks import Block
+from hwloop.phy.sync.frames import Frames
 from hwloop.phy.transmit import build_frames
-
-if TYPE_CHECKING:
-    from hwloop.phy.sync import Frames
 
 _NEAR_CARRIERS, _NEAR_SHARE = 8.5, 0.25
 """A band is near 0 Hz if it starts within so many carriers of it, or within that share of its width."""
@@ -34,13 +31,13 @@ _DOUBTFUL_CARRIERS = 16
 
 
 def without_tails(
-    frames: "Frames",
-    receive: Callable[[Block], "Frames | None"],
+    frames: Frames,
+    receive: Callable[[Block], Frames | None],
     block: Block,
     layout: Layout,
     stream: Stream | None,
     step: float,
-) -> "Frames":
+) -> Frames:
     """The `frames` of `block`, received again without their tails for as long as that cleans the known rows.
 
     `step` is the samples that `Frames.start` counts for each of the block's.
@@ -75,7 +72,7 @@ def _is_near_dc(layout: Layout) -> bool:
     return gap < max(_NEAR_SHARE, _NEAR_CARRIERS / waveform.carriers)
 
 
-def _known_errors(layout: Layout, stream: Stream, frames: "Frames") -> Array:
+def _known_errors(layout: Layout, stream: Stream, frames: Frames) -> Array:
     """Each carrier's mean squared error on the known rows of the whole frames; 1 everywhere if there are none."""
     whole = frames[frames.ok]
     if not len(whole.number):
@@ -84,7 +81,7 @@ def _known_errors(layout: Layout, stream: Stream, frames: "Frames") -> Array:
     return np.asarray(power(whole.pilots - expected).mean(axis=(0, 1), dtype=float) + TINY)
 
 
-def _cancel(samples: Array, layout: Layout, stream: Stream, frames: "Frames", starts: Array, errors: Array) -> Array:
+def _cancel(samples: Array, layout: Layout, stream: Stream, frames: Frames, starts: Array, errors: Array) -> Array:
     """A copy of `samples` without the tails of `frames`, which begin at `starts`."""
     payload = _soft_decisions(layout, frames, errors)
     sent = build_frames(layout, stream, frames.number, payload).real.reshape(-1)
@@ -104,7 +101,7 @@ def _cancel(samples: Array, layout: Layout, stream: Stream, frames: "Frames", st
     return cleaned
 
 
-def _soft_decisions(layout: Layout, frames: "Frames", errors: Array) -> Array:
+def _soft_decisions(layout: Layout, frames: Frames, errors: Array) -> Array:
     """The likeliest points, and on the lowest carriers of OFDM their mean given what arrived."""
     points = layout.constellation
     payload: Array = points.take(detectors.decide(layout, frames.symbols, frames.channel, frames.noise_variance))
