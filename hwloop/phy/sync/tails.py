@@ -46,11 +46,11 @@ def without_tails(
         return frames
     errors = _known_errors(layout, stream, frames)
     for _ in range(_MOST_PASSES):
-        whole = frames[frames.ok]
         # The mean of n squared errors scatters by 1 / sqrt(n).
-        chance = 3 / np.sqrt(_LOWEST * len(layout.known_rows) * max(1, len(whole.number)))
+        chance = 3 / np.sqrt(_LOWEST * len(layout.known_rows) * max(1, frames.ok.sum()))
         if errors[:_LOWEST].mean() <= (1.1 + chance) * np.quantile(errors, 0.3):
             break
+        whole = frames[frames.ok]
         starts = whole.start / step - block.offset
         cleaned = receive(replace(block, samples=_cancel(block.samples, layout, stream, whole, starts, errors)))
         if cleaned is None or cleaned.ok.sum() < len(whole.number):
@@ -74,11 +74,11 @@ def _is_near_dc(layout: Layout) -> bool:
 
 def _known_errors(layout: Layout, stream: Stream, frames: Frames) -> Array:
     """Each carrier's mean squared error on the known rows of the whole frames; 1 everywhere if there are none."""
-    whole = frames[frames.ok]
-    if not len(whole.number):
+    if not frames.ok.any():
         return np.ones(layout.modem.carriers)
-    expected = layout.modem.correlate(layout.known_values(stream, whole.number)[1] * whole.channel[:, None])
-    return np.asarray(power(whole.pilots - expected).mean(axis=(0, 1), dtype=float) + TINY)
+    known = layout.known_values(stream, frames.number)[1]
+    errors = power(frames.pilots - layout.modem.correlate(known * frames.channel[:, None])).mean(axis=1)
+    return np.asarray(errors[frames.ok].mean(axis=0, dtype=float) + TINY)
 
 
 def _cancel(samples: Array, layout: Layout, stream: Stream, frames: Frames, starts: Array, errors: Array) -> Array:
