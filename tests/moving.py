@@ -104,6 +104,8 @@ class MovingLink:
     def score(self, receiver=None, cfo=1.1e-3):
         """hwloop's receiver on every frame that it scores, and the one that knows the channel on the same frames."""
         frames = self.found = Receiver(self.layout, STREAM).receive_all([self.samples(cfo)])
+        if not frames.ok.any():
+            return Tally(self.frames)
         frames, receiver = frames[frames.ok], receiver or detectors.best_receiver(self.layout)
         inputs = frames.symbols, frames.channel, frames.noise_variance, frames.variation
         ours = detectors.detect(receiver, self.layout, *inputs).llrs
@@ -133,7 +135,7 @@ class MovingLink:
             gains = gains * (taps @ np.exp(-2j * np.pi * np.outer(np.arange(taps.shape[1]) - EARLY, frequencies)))
         # A gain that steps inside a window spreads each carrier over the others.
         noise = self.variance[windows].mean(axis=1) / waveform.oversampling + self.gain[windows].var(axis=1)
-        shape = len(numbers), waveform.symbols, waveform.carriers, -1
+        shape = len(numbers), waveform.symbols, waveform.carriers, waveform.bits_per_symbol
         if waveform.alpha == 1:
             return exact_llrs(outputs / gains, noise[:, None] / np.abs(gains) ** 2, waveform.constellation).reshape(
                 shape

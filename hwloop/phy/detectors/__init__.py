@@ -100,7 +100,8 @@ def _detect_sefdm(
         labels, llrs = tree_decisions(modem, points, received, gains, noise, soft=True)
         return Detection.from_llrs(llrs, points, labels)
     # Each run of symbols that has a channel of its own goes through as a frame.
-    runs = received.reshape(noise.size, -1, modem.carriers), gains.reshape(-1, modem.carriers), noise.reshape(-1)
+    run = received.shape[1] // noise.shape[1]
+    runs = received.reshape(-1, run, modem.carriers), gains.reshape(-1, modem.carriers), noise.reshape(-1)
     if name == "id":
         found = iterate(modem, points, *runs)
     else:

@@ -42,6 +42,9 @@ class Comparison:
         head = slice(layout.head_rows // layout.group_rows)
         spare = max(values[head].sum() - fitted / modem.alpha, values[head].sum() / 8)
         self.noise = self._left[:, head] @ values[head] / spare + 1e-10 * self._signal[:, 0]
+        # It is in the gains too, which makes the head fit them too well, and the other groups seem weak and noisy.
+        self._taken = np.minimum(self.noise * fitted / modem.alpha / energy[:, head].sum(axis=1), 0.5)[:, None]
+        self._in_head = np.arange(len(values)) < head.stop
         self.phase_variances = self.noise[:, None] / (2 * modem.alpha * energy)
 
         # The delay is the size of the part of the residual that looks like the slope and not like a gain.
@@ -64,12 +67,13 @@ class Comparison:
     @property
     def levels(self) -> Array:
         """Each group's amplitude against the head's."""
-        return np.asarray(np.abs(self._level))
+        return np.asarray(np.abs(self._level) / np.where(self._in_head, 1, 1 - self._taken))
 
     @property
     def scatter(self) -> Array:
         """The power that no gain explains in each group, against that of the head's signal."""
-        return np.asarray(np.maximum(self._left / self._signal - (self.levels - 1) ** 2, 0))
+        scatter = np.maximum(self._left / self._signal - (np.abs(self._level) - 1) ** 2, 0)
+        return np.asarray(scatter + np.where(self._in_head, 2 * self._taken, 0))
 
     @property
     def spoiled(self) -> Array:
@@ -91,10 +95,13 @@ class Comparison:
         start, growth = self.delay_line()
         stray = np.abs(self.delays - start[:, None] - growth[:, None] * self.times)
         moved = stray > 5 * np.sqrt(self._delay_variances) + 0.04 * self._cell
-        racing = np.abs(clock) > CLOCK_LIMIT + 5 * np.sqrt(2 * self._delay_variances.max(axis=1)) / np.ptp(self.times)
+        doubt = 5 * np.sqrt(2 * self._delay_variances.max(axis=1))
+        racing = np.abs(clock) > CLOCK_LIMIT + doubt / np.ptp(self.times)
         # One lost sample can pass for a fast clock, but not for the other frames' clock, and its line fits badly.
         misfit = (stray**2 / (self._delay_variances + (0.01 * self._cell) ** 2)).sum(axis=1)
-        slipped = np.abs(clock - np.median(clock)) * np.ptp(self.times) > 0.4
+        slipped = np.abs(clock - np.median(clock)) * np.ptp(self.times) > np.maximum(
+            np.minimum(doubt, 0.2 * self._cell), 0.4
+        )
         slipped &= misfit > len(self.times) + 4 * np.sqrt(2 * len(self.times))
         mistimed: Array = moved.any(axis=1) | racing | slipped
         return mistimed

@@ -24,6 +24,8 @@ _LASTING = 0.7
 _WITNESSES = 4
 """Frames on each side whose places are compared."""
 _ADDED_POWER = 1.6
+_HIGHEST_PEAK = 3
+"""Times its mean power that a fading signal may be taken to reach."""
 _HALF_OF_SQUARES = 0.455
 """The median of the square of a standard normal number."""
 
@@ -37,11 +39,13 @@ class Continuity(NamedTuple):
     head_missing: Array
     """The frame's first group does not show, and nothing in the frame says why. Its neighbour may."""
     tail_missing: Array
+    tail_hidden: Array
+    """The last group does not show, though a fade or interference may be why."""
 
     @classmethod
     def settled(cls, intact: Array) -> "Continuity":
         """For frames that leave no doubt."""
-        return cls(~intact, np.zeros(len(intact)), np.zeros_like(intact), np.zeros_like(intact))
+        return cls(~intact, np.zeros(len(intact)), *np.zeros((3, len(intact)), bool))
 
 
 def continuity(groups: KnownGroups, fading: bool) -> Continuity:
@@ -53,10 +57,11 @@ def continuity(groups: KnownGroups, fading: bool) -> Continuity:
     for end, nearest in (0, legible.argmax(axis=1)), (-1, -1 - legible[:, ::-1].argmax(axis=1)):
         explained = groups.power[:, end] > _ADDED_POWER * groups.power[frames, nearest]
         if fading:
+            explained &= groups.power[:, end] > groups.power[frames, nearest] + _HIGHEST_PEAK * groups.strength.mean()
             was_weak = groups.strength[frames, nearest] < 0.5 * groups.strength.mean()
             explained |= was_weak & (groups.power[:, end] < 2 * groups.noise[frames, nearest])
         missing.append(~legible[:, end] & ~explained)
-    return Continuity(broken, slip, *missing)
+    return Continuity(broken, slip, missing[0], missing[1], ~legible[:, -1])
 
 
 def cleared(layout: Layout, frames: Frames, starts: Array, doubts: Continuity, samples: int) -> Array:
@@ -68,6 +73,9 @@ def cleared(layout: Layout, frames: Frames, starts: Array, doubts: Continuity, s
     whole = starts + lengths - (modem.lead - modem.prefix) <= samples + 4 * modem.oversampling
     whole &= ~doubts.head_missing | np.append(False, adjoins)
     whole &= ~doubts.tail_missing | np.append(adjoins, False)
+    # A frame that comes early shows that samples are lost, whatever else may have hidden the tail before it.
+    early = np.diff(starts) < np.maximum(np.diff(frames.number), 1) * lengths[:-1] - 2 * slack
+    whole &= ~(doubts.tail_hidden & np.append(early, False))
     for frame in np.flatnonzero(doubts.slip):
         offsets = starts - (frames.number - frames.number[frame]) * lengths[frame]
         before, after = offsets[:frame][-_WITNESSES:], offsets[frame + 1 :][:_WITNESSES]
@@ -109,8 +117,8 @@ def _slips(groups: KnownGroups, fading: bool) -> Array:
     noise = (1 / snrs[before] + 1 / snrs[after]) / (1.5 * modem.alpha * groups.values * sensitivity)
     weakness = groups.strength.mean() / groups.strength
     exposure = (weakness[before] + 1) * (weakness[after] + 1) * np.maximum(elapsed, 1) ** 2
-    usual = np.median((tilts**2 / _HALF_OF_SQUARES - noise) / exposure)
-    own = np.bincount(frames, (tilts**2 - 2 * noise) / exposure)[frames] / np.bincount(frames)[frames]
+    usual = np.median((tilts**2 / _HALF_OF_SQUARES - 4 * noise) / exposure)
+    own = np.bincount(frames, (tilts**2 - 4 * noise) / exposure)[frames] / np.bincount(frames)[frames]
     allowed = _DEVIATIONS * np.sqrt(noise + exposure * np.maximum(own, max(usual, 0)))
     allowed = np.maximum(allowed + _LEAST_SLIP_CELLS * modem.oversampling, _LEAST_FADING_SLIP * fading)
     for pair in np.flatnonzero((alike | (not fading)) & (np.abs(delays) > allowed)):

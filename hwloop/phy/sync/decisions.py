@@ -4,12 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hwloop.arrays import TINY, Array, power
+from hwloop.arrays import Array, power
 from hwloop.jit import kernel
-from hwloop.phy import detectors
 from hwloop.phy.constellation import spacing
-from hwloop.phy.layout import Layout
-from hwloop.phy.sync.groups import mean_power
+from hwloop.phy.sync.jumps import explain, mend_jumps, place_jumps
 from hwloop.phy.sync.moving import MovingChannel
 from hwloop.phy.sync.noise import group_means, interference_shape, payload_noise
 
@@ -23,22 +21,29 @@ class PayloadNoise(NamedTuple):
     by_group: Array
     interference: Array | None
     """Its shape over the band."""
+    raised: Array
+    """Whether each frame has a group that is noisier than its known ones."""
 
 
 def follow_decisions(channel: MovingChannel, symbols: Array, known_noise: Array, colour: Array | None) -> PayloadNoise:
-    """Refine `channel` on the payload's `symbols`, given the known groups' noise and its `colour`."""
+    """Refine `channel` on the payload's `symbols`, given the known groups' noise and its `colour`.
+
+    A symbol that a jump of the gain falls in is mended in place.
+    """
     layout, carriers = channel.layout, symbols.shape[2]
     after = np.searchsorted(channel.known_nodes, channel.payload_nodes)
     quiet = np.minimum(known_noise[:, after - 1], known_noise[:, after]).astype(np.float32)
     if channel.jumps.any():
-        _place_jumps(channel, symbols, quiet)
+        place_jumps(channel, symbols, quiet)
+        if layout.modem.alpha == 1:
+            mend_jumps(channel, symbols)
     groups = np.arange(symbols.shape[1]) // layout.group_rows
     whiten = np.ones(carriers, np.float32) if colour is None else 1 / colour
     margins = np.float32(spacing(layout.constellation) ** 2 / 2 * layout.modem.alpha) / quiet
     sampled = slice(None, None, max(1, carriers // _CARRIERS_SAMPLED))
     for _ in range(_MOST_ROUNDS):
         gains = channel.gains(layout.payload_rows)
-        sent, residual = _explain(layout, symbols, gains, quiet[:, groups])
+        sent, residual = explain(layout, symbols, gains, quiet[:, groups])
         errors, sums = np.empty_like(residual), np.empty((2, *quiet.shape), np.float32)
         flat = tuple(values.reshape(len(symbols), -1) for values in (residual, sent, gains, errors))
         _weigh_errors(flat, np.tile(whiten, layout.group_rows), margins, sums)
@@ -49,55 +54,9 @@ def follow_decisions(channel: MovingChannel, symbols: Array, known_noise: Array,
         if channel.follow_payload(group_means(layout, errors), weights) < _SETTLED * layout.group_rows * carriers:
             break
     raised = (noise > 2 * quiet)[:, groups]
-    return PayloadNoise(noise, interference_shape(residual[raised], quiet[:, groups][raised], colour))
-
-
-def _explain(layout: Layout, symbols: Array, gains: Array, noise: Array) -> tuple[Array, Array]:
-    """The likeliest points, given each row's `gains` and `noise`, and what they leave of `symbols`."""
-    sent = layout.constellation.take(detectors.decide_rows(layout, symbols, gains, noise))
-    residual = layout.modem.correlate(sent * gains)
-    return sent, np.subtract(symbols, residual, out=residual)
-
-
-def _place_jumps(channel: MovingChannel, symbols: Array, quiet: Array) -> None:
-    """Move each jump from the known group that showed it to where the payload changes from one channel to the other."""
-    layout, known = channel.layout, channel.known_nodes
-    frames, ends = np.nonzero(channel.jumps)
-    begins = known[np.searchsorted(known, ends) - 1] + 1
-    frames, begins, ends = (values[ends > begins] for values in (frames, begins, ends))
-    if not len(frames):
-        return
-    early = channel.jumps.copy()
-    early[frames, ends] = False
-    early[frames, begins] = True
-    # Short runs are filled up with their last group.
-    nodes = np.minimum(begins[:, None] + np.arange((ends - begins).max()), ends[:, None] - 1)
-    groups = np.searchsorted(channel.payload_nodes, nodes)
-    rows = np.minimum(groups[..., None] * layout.group_rows + np.arange(layout.group_rows), symbols.shape[1] - 1)
-    received = symbols[frames[:, None], rows.reshape(len(rows), -1)]
-    noise = quiet[frames[:, None], groups]
-    old, new = (
-        _mismatch(layout, received, channel.gains_of(amounts[frames[:, None], nodes], frames), noise)
-        for amounts in (channel.amounts, channel.smoothed(early))
+    return PayloadNoise(
+        noise, interference_shape(residual[raised], quiet[:, groups][raised], colour), (noise > quiet).any(axis=1)
     )
-    real = begins[:, None] + np.arange(nodes.shape[1]) < ends[:, None]
-    kept = np.cumsum(np.pad((old - new) * real, ((0, 0), (1, 0))), axis=1).argmin(axis=1)
-    channel.jumps[frames, ends] = False
-    channel.jumps[frames, begins + kept] = True
-    channel.amounts = channel.smoothed(channel.jumps)
-
-
-def _mismatch(layout: Layout, received: Array, gains: Array, noise: Array) -> Array:
-    """Minus the log likelihood, for each value, of groups `(runs, groups)` with those `gains` and an unknown noise.
-
-    A group's distance from its decisions counts, and so does its power, since a small grid fits anything closely.
-    """
-    by_row = (np.repeat(values, layout.group_rows, axis=1) for values in (gains, noise))
-    distance, strength, level = (
-        mean_power(values.reshape(noise.size, -1)).reshape(noise.shape)
-        for values in (_explain(layout, received, *by_row)[1], gains, received)
-    )
-    return np.asarray(np.log(distance + TINY) + level / (strength + noise) + np.log(strength + noise))
 
 
 @kernel

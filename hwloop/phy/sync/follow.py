@@ -35,6 +35,9 @@ def follow_unsteady(tracker: Tracker, fading: bool) -> Tracked:
     symbols = tracker.demodulate(layout.payload_rows)
     payload = follow_decisions(moving, symbols, noise, colour)
 
+    # Under fading, a jump of the delay that left no mark on the payload was the channel's own.
+    gaps = gaps._replace(slip=gaps.slip * (payload.raised | moving.jumps.any(axis=1)))
+
     noise = np.concatenate([payload.by_group, noise.astype(np.float32)], axis=1)
     change = moving.gains(np.concatenate([layout.payload_rows, layout.known_rows]))
     channel = _usual_channel(change, moving.gains_of(moving.amounts[:, moving.known_nodes]), symbols.shape[1])

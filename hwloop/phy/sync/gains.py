@@ -27,13 +27,14 @@ class GainFit:
     def __init__(self, modem: Modem, received: Array, known: Array, noise: Array | None = None) -> None:
         self._modem, self._known = modem, np.ascontiguousarray(known)
         self._matched, self._energy = _match(self._known, received), _match(self._known, self._known).real
-        self._even = modem.alpha == 1 and bool(np.ptp(self._energy) < 1e-4 * self._energy.max())
+        self._even = modem.alpha == 1 and bool(np.ptp(self._energy, axis=1).max() < 1e-4 * self._energy.max())
         self._noise = noise
-        self._settled = 1e-4 * np.vecdot(received, received).real.sum(axis=1) if noise is None else 0.1 * noise
+        settled = 1e-4 * np.vecdot(received, received).real.sum(axis=1) if noise is None else 0.1 * noise
+        self._settled = settled + 1e4 * TINY  # Silence is settled too.
 
     def within(self, earliest: float, latest: float) -> tuple[Array, int]:
         """The gains `(frames, carriers)` of a channel with delays in that span, and how many numbers were fitted."""
-        basis = _basis(self._modem, latest - earliest)
+        basis = delay_basis(self._modem, latest - earliest)
         return self._solve(self._matched, basis, np.array([(earliest + latest) / 2]))[0], basis.shape[1]
 
     def best(self, rough: Array) -> tuple[Array, Array]:
@@ -41,7 +42,7 @@ class GainFit:
         assert self._noise is not None
         modem, prefix = self._modem, self._modem.prefix
         strongest = strongest_delay(modem, rough)
-        single = _basis(modem, 0)
+        single = delay_basis(modem, 0)
         flat, _ = self._solve(self._matched, single, strongest)
         gains, fitted, score = flat, np.full(len(flat), single.shape[1]), np.zeros(len(flat))
         if modem.carriers == 1:
@@ -58,7 +59,7 @@ class GainFit:
         spans += [(span * cell, strongest + span * cell * 3 / 8) for span in (16, 48) if span * cell < prefix]
         spans.append((np.inf if modem.alpha == 1 else 2 * prefix, middle))
         for span, centre in spans:
-            basis = _basis(modem, span)
+            basis = delay_basis(modem, span)
             extra, explained = self._solve(unexplained, basis, centre)
             merit = explained / self._noise - _PENALTY * (basis.shape[1] - single.shape[1])
             better = merit > score
@@ -121,7 +122,7 @@ def _times(values: Array, basis: Array) -> Array:
 
 
 @lru_cache(maxsize=64)
-def _basis(modem: Modem, span: float) -> Array:
+def delay_basis(modem: Modem, span: float) -> Array:
     """Real, orthonormal columns that hold, to about -60 dB, any gains whose delays lie within `span` / 2 of zero."""
     carriers = modem.carriers
     width = min(span * np.ptp(modem.frequencies) / max(carriers - 1, 1), 1) if carriers > 1 else 1

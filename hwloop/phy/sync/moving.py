@@ -8,7 +8,8 @@ import numpy as np
 from scipy.linalg import eigh
 
 from hwloop.arrays import TINY, Array, phasor, power
-from hwloop.phy.sync.gains import strongest_delay
+from hwloop.phy.modem import Modem
+from hwloop.phy.sync.gains import delay_basis, strongest_delay
 from hwloop.phy.sync.groups import KnownGroups
 from hwloop.phy.sync.noise import band_shape
 from hwloop.phy.sync.phase import group_nodes
@@ -140,27 +141,41 @@ def _shapes(groups: KnownGroups, noise: Array) -> tuple[Array, Array]:
     align = align if colour is None else align / np.sqrt(colour)
     fresh = slice(layout.repeats, None)
     scale = np.sqrt(layout.group_rows / noise[:, fresh, None]).astype(np.float32)
-    components = _principal_components(
-        (groups.raw_gains[:, fresh] * align[:, None] * scale).reshape(-1, modem.carriers)
-    )
-    components = components[:, : int(0.75 * modem.alpha * groups.values)].astype(np.complex64)
+    vectors = (groups.raw_gains[:, fresh] * align[:, None] * scale).reshape(-1, modem.carriers)
+    components, energies = _principal_components(vectors)
+    most = int(0.75 * modem.alpha * groups.values)
+    components = _smoothed(modem, components[:, :most], energies[:most], len(vectors))
     return align[..., None] * components.conj(), components.T / align[:, None]
 
 
-def _principal_components(vectors: Array) -> Array:
+def _smoothed(modem: Modem, components: Array, energies: Array, count: int) -> Array:
+    """Few frames leave noise in the `components` of `count` vectors, so each is cut to the span of delays it needs."""
+    cell, rows = modem.oversampling, components.T.astype(np.complex64)
+    # The noise that each of a component's numbers holds, against its energy.
+    noise = (1 + count / energies) / energies
+    best, least = rows, 2 * modem.carriers * noise
+    for span, centre in (2 * cell, 0), (6 * cell, cell), (16 * cell, 4 * cell), (2 * (modem.prefix + cell), 0):
+        basis, shift = delay_basis(modem, span), phasor(modem.frequencies * centre)
+        cut = (rows * shift) @ basis @ basis.T * shift.conj()
+        cost = power(rows - cut).sum(axis=1, dtype=np.float64) + 2 * basis.shape[1] * noise
+        best, least = np.where((cost < least)[:, None], cut, best), np.minimum(cost, least)
+    return np.asarray(np.linalg.qr(best.T).Q, np.complex64)
+
+
+def _principal_components(vectors: Array) -> tuple[Array, Array]:
     """Orthonormal columns for the directions in which `vectors` `(count, size)` stand out of noise of unit variance.
 
-    The strongest comes first, and is always kept.
+    The strongest comes first, and is always kept. Also returns the energy of `vectors` along each.
     """
     count, size = vectors.shape
     vectors = vectors.astype(np.complex128)
     gram = vectors.T @ vectors.conj() if size <= count else vectors.conj() @ vectors.T
     # Marchenko and Pastur's edge: noise alone gives no eigenvalue above it.
     edge = 1.1 * (np.sqrt(count) + np.sqrt(size)) ** 2
-    components = eigh(gram, subset_by_value=(edge, np.inf), check_finite=False)[1]
-    if not components.shape[1]:
-        components = eigh(gram, check_finite=False)[1][:, -1:]
+    energies, components = eigh(gram, subset_by_value=(edge, np.inf), check_finite=False)
+    if not len(energies):
+        energies, components = eigh(gram, subset_by_index=(len(gram) - 1,) * 2, check_finite=False)
     if size > count:
         components = vectors.T @ components
         components /= np.linalg.norm(components, axis=0) + TINY
-    return np.asarray(components[:, ::-1])
+    return components[:, ::-1], np.maximum(energies[::-1], 1)

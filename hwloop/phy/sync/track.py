@@ -29,6 +29,7 @@ _FIRST_HORIZON = 4800
 _MOST_PASSES = 4
 _SETTLED_CELLS, _SETTLED_SHARE = 0.1, 0.9
 """Timing is refined until no row of that share of the frames moves by as much."""
+_LOUDEST_GROUP = 4
 _NEIGHBOURS = 7
 """Frames on each side whose offsets an unsteady frame takes the median of."""
 
@@ -112,7 +113,9 @@ class Tracker:
         numbers = np.zeros(len(received), np.int64)
         kept = legible = np.ones(len(received), bool)
         if stream is not None:
-            numbers, self.known, kept, legible = identify(layout, stream, received, self._advance, clear)
+            numbers, self.known, kept, legible = identify(
+                layout, stream, _limited(layout, received), self._advance, clear
+            )
             received = received[kept]
             self._keep(kept)
         if kept.any():
@@ -351,3 +354,11 @@ class Tracker:
         rows[:, layout.known_rows], rows[:, layout.payload_rows] = known[..., 0], (symbols * undo)[..., 0]
         rows, noise = echoes.remove_echoes(rows, layout.known_rows, expected[..., 0])
         return rows[:, layout.payload_rows, None] * undo.conj(), rows[:, layout.known_rows, None], noise
+
+
+def _limited(layout: Layout, head: Array) -> Array:
+    """The rows of the `head`, with each group that interference has made far stronger than the rest turned down."""
+    groups = head.reshape(len(head), layout.head_rows // layout.group_rows, -1)
+    powers = np.vecdot(groups, groups).real + TINY
+    most = _LOUDEST_GROUP * powers.min(axis=1, keepdims=True)
+    return head if (powers <= most).all() else (groups * np.minimum(most / powers, 1)[..., None]).reshape(head.shape)
