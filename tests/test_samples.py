@@ -52,10 +52,15 @@ def test_a_mapper_sends_and_demaps_as_it_did(name, own_point, point_at_6_db, bmi
 
 @pytest.mark.parametrize(
     ("name", "outputs", "evm_db"),
-    [("radio", [-1.5567 + 0.9130j, 1.7916 - 0.2916j], -15.2), ("led", [-1.7021, 1.9587], -18.8)],
+    [
+        ("v1/radio", [-1.5567 + 0.9130j, 1.7916 - 0.2916j], -15.2),
+        ("v1/led", [-1.7021, 1.9587], -18.8),
+        ("v2/radio", [-1.3140 + 1.0080j, 1.7423 - 0.2408j], -15.15),
+    ],
 )
 def test_a_twin_responds_as_it_did(tmp_path, name, outputs, evm_db):
-    bench, times = hwloop.load_bench(V1 / f"{name}.toml", {"run.seed": 1, "run.frames": 40}), np.arange(600)
+    bench = hwloop.load_bench(SAMPLES / f"{name}.toml", {"run.seed": 1, "run.frames": 40})
+    times = np.arange(600)
     chirp = (2 * np.sin(times / 97) * np.exp(1j * times**2 / 1500)).astype(np.complex64)
     response = bench.channel.twin.fitted.response(chirp.real if bench.waveform.is_real else chirp)
     assert response[[150, 450]] == pytest.approx(outputs, abs=2e-4)

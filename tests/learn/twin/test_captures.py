@@ -15,6 +15,7 @@ from hwloop.channel.symbols import SymbolLink
 from hwloop.learn import fit_bursts, fit_captures
 from hwloop.phy.identity import Stream
 from tests import outside
+from tests.learn.twin import links
 
 OVERDRIVEN = {"drive.vpp": 8, "waveform.symbols_per_frame": 24}
 
@@ -159,6 +160,40 @@ def test_an_outside_channel_is_fitted_from_an_import(cli, rng, frames, loops, sc
     other, loops = {"waveform.alpha": 0.8}, 1
     true = imported(through, 20, "true.h5", other)
     assert record("twin.toml", other, "twin.h5", 20, seed=3).evm_db == pytest.approx(true.evm_db, abs=0.3)
+
+
+@pytest.mark.parametrize(("cfo", "corner_hz"), [(0, 1e3), (0, 2e4), (1e-3, 2e4)])
+def test_a_plls_phase_noise_is_reported_and_costs_the_twin_as_much(cli, rng, cfo, corner_hz):
+    def through(sent):
+        arriving = outside.channel(sent, rng, cfo=cfo, noise=2e-4, gain=0.5)
+        return arriving * links.pll(rng, len(arriving), 4, corner_hz / 2e6)
+
+    imported(through, 12, "air.h5")
+    report = cli("twin air.h5 --json")
+    figures = report["figures"]
+    assert figures["phase_noise_deg"] == pytest.approx(4, rel=0.12)
+    assert figures["phase_noise_corner_hz"] == pytest.approx(corner_hz, rel=0.3)
+    assert figures["linewidth_hz"] == 0
+    assert figures["snr_db"] == pytest.approx(10 * np.log10(2 * 10**-1.2 / 2e-4), abs=0.3)
+    (point,) = report["points"]
+    assert point["twin"]["evm_db"] == pytest.approx(point["recorded"]["evm_db"], abs=0.3)
+
+
+@pytest.mark.parametrize("end", ["tx", "rx"])
+def test_a_skew_at_either_end_of_a_turning_carrier(cli, rng, end):
+    def skewed(values, samples):
+        return values.real + 1j * links.late(values.imag, samples)
+
+    def through(sent):
+        arriving = outside.channel(skewed(sent, 0.2 * (end == "tx")), rng, cfo=1e-3, noise=2e-4, gain=0.5)
+        return skewed(arriving, 0.2 * (end == "rx"))
+
+    imported(through, 6, "air.h5")
+    report = fit_captures("air.h5", "twin.toml")
+    assert report.figures.skew_s == pytest.approx(0.2 / 2e6, rel=0.05)
+    assert report.figures[f"{end}_irr_db"] == pytest.approx(-10 * np.log10((np.pi * 0.2 / 4) ** 2 / 3), abs=0.3)
+    assert report.figures.nmse_db - report.figures.noise_floor_db < 0.3
+    assert report.points[0].twin.evm_db == pytest.approx(report.points[0].recorded.evm_db, abs=0.3)
 
 
 def test_a_scope_at_its_own_rate_behind_an_analogue_led(cli, rng):
