@@ -1,4 +1,4 @@
-"""How well twins fit and predict: `python -m benchmarks.twin [amplifier [FOLDER]] [evm] [receiver]`.
+"""How well twins fit and predict: `python -m benchmarks.twin [amplifier [FOLDER]] [fibre] [links] [evm] [receiver]`.
 
 FOLDER is another of OpenDPD's data sets.
 """
@@ -7,12 +7,16 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from scipy.io import loadmat
 
 import hwloop
 from benchmarks.timing import heading, row, run_studies, timed
 from hwloop.learn import fit_captures, fit_twin, train_receiver
+from tests.learn.twin.links import decibels, draw, faults
 
-AMPLIFIER = Path(__file__).parents[2] / "shared" / "data" / "amplifier"
+DATA = Path(__file__).parents[2] / "shared" / "data"
+AMPLIFIER = DATA / "amplifier"
+DRAWS = 500
 ALPHA, MODULATION = "waveform.alpha", "waveform.modulation"
 SATURATED = {"radio.tx_gain_db": 9, "channel.tx_irr_db": 20, "channel.rx_irr_db": 20}
 
@@ -67,6 +71,40 @@ def amplifier(folder):
         row(count, f"{ours:.2f}", twin.figures.weights, f"{fit.cpu_s:.1f}", f"{peak:.2f}", f"{theirs:.2f}")
 
 
+def least_squares(sent, received, probe):
+    """The best linear prediction: 81 taps on each of I and Q, and DC."""
+
+    def columns(values):
+        rails = [values.real, values.imag] if np.iscomplexobj(values) else [values]
+        return np.column_stack(
+            [np.ones(len(values)), *(np.roll(rail, lag) for rail in rails for lag in range(-20, 61))]
+        )
+
+    return columns(probe) @ np.linalg.lstsq(columns(sent), received)[0]
+
+
+def fibre(folder):
+    received, sent = loadmat(DATA / "radio-over-fibre" / "10km_16QAM_28_3.mat")["dataToSave"].T
+    bits = np.loadtxt(DATA / "fibre-ook" / "sent.csv", delimiter=",").ravel()
+    light = np.fromfile(DATA / "fibre-ook" / "received.bin", np.int8)[174_838:][: len(bits)]
+    names = "compression_db", "snr_db", "skew_s", "phase_noise_deg", "weights"
+    heading("Fitted to the first half. NMSE in dB on the second.", "Pair", "Twin", "Linear filter", *names, "CPU s")
+    for name, pair in {"radio-over-fibre": (sent, received), "fibre-ook": (bits, light)}.items():
+        (known, probe), (answer, truth) = (np.split(values, 2) for values in pair)
+        fit = timed(fit_twin, known, answer)
+        predictions = fit.result.predict(probe), least_squares(known, answer, probe)
+        errors = (f"{decibels((each - truth)[100:-100], truth):.2f}" for each in predictions)
+        row(name, *errors, *(f"{fit.result.figures[key]:.3g}" for key in names), f"{fit.cpu_s:.1f}")
+
+
+def links(folder):
+    heading(f"Of {DRAWS} random links, those whose twin misses a limit.", "Link", "Faults")
+    for seed in range(DRAWS):
+        case = draw(seed, most_samples=30_000)
+        if found := faults(case):
+            row(case.description, "; ".join(found))
+
+
 def evm(folder):
     heading("In dB.", "Recorded", "NMSE; floor", "CPU s", "Then sent", "EVM on the bench", "On the twin")
     for bench, settings, others in PREDICTIONS:
@@ -99,4 +137,4 @@ def receiver(folder):
 
 
 if __name__ == "__main__":
-    run_studies(amplifier, evm, receiver)
+    run_studies(amplifier, fibre, links, evm, receiver)

@@ -130,7 +130,7 @@ def fit_twin(sent: ArrayLike, received: ArrayLike, *, sample_rate_hz: float = 1.
     with one_blas_thread():
         model, samples, error, jitter, noise_part = fit_steady(samples)
     residual = model.residual(samples) * np.float32(noise_part**0.5)
-    noise = fit_noise(model.without_rx_image(residual, samples)[used], samples.sent)
+    noise = fit_noise(model.without_rx_image(residual, samples)[samples.used], samples.sent)
     floor = quiet_floor(samples, residual)
     figures = describe(model, samples, noise, jitter, error, floor, float(sample_rate_hz), offset / received_rms)
     from_rest = Twin(figures, model, noise, jitter, bias, sent_rms, received_rms, offset)

@@ -77,7 +77,7 @@ def describe(
     tx_irr_db, rx_irr_db = image_rejections_db(model, sent)
     band_share = density.sum() ** 2 / (density**2).sum() / len(density)
     dc = offset + (samples.received.mean() if samples.is_real else model.dc)
-    frequencies, gains_db = _gains(model.radiated(sent), output(model, sent, weakest or SMALL), samples.is_real)
+    frequencies, gains_db = _gains(model, sent, weakest or SMALL)
     low_hz, high_hz, first_hz, last_hz = (frequencies[[*_passband(gains_db), 0, -1]] * rate_hz).tolist()
     return Figures(
         nmse_db=_db((error + jitter.variance * received) / (received + error)),
@@ -110,13 +110,20 @@ def quiet_floor(samples: Samples, residual: Array) -> float:
     return float(power(residual[used][level <= np.quantile(level, 0.1)]).mean())
 
 
-def _gains(sent: Array, arriving: Array, is_real: bool) -> tuple[Array, Array]:
-    """The frequencies, in cycles per sample, that `sent` fills, and the gain in dB at each."""
-    band = np.fft.fftshift(band_density(sent))
-    before, after = np.fft.fftshift([spectrum(sent - sent.mean()), spectrum(arriving)], axes=1)
-    frequencies = np.fft.fftshift(np.fft.fftfreq(len(before)))
-    filled = (band >= 0.4 * np.average(band, weights=band)) & ((frequencies >= 0) | (not is_real))
-    return frequencies[filled], decibels(after[filled] / before[filled] + 1e-30)
+def _gains(model: Model, sent: Array, drive: float) -> tuple[Array, Array]:
+    """The frequencies, in cycles per sample, that `sent` fills, and the gain in dB at each, its image included."""
+    band = band_density(sent)
+    before = spectrum(sent - sent.mean())
+    arriving = output(model, sent, drive)
+    if model.is_skewed or model.tx_image:
+        quarter_on = output(model, 1j * sent, drive)
+        after = spectrum(arriving - 1j * quarter_on) + spectrum((arriving + 1j * quarter_on).conj())
+    else:
+        after = spectrum(arriving)
+    frequencies = np.fft.fftfreq(len(band))
+    filled = (band >= 0.4 * np.average(band, weights=band)) & ((frequencies >= 0) | np.iscomplexobj(sent))
+    rising = np.flatnonzero(filled)[np.argsort(frequencies[filled])]
+    return frequencies[rising], decibels(after[rising] / before[rising] + 1e-30)
 
 
 def _passband(gains_db: Array) -> tuple[int, int]:

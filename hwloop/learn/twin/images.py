@@ -10,8 +10,6 @@ from hwloop.learn.twin.compression import SMALL
 from hwloop.learn.twin.model import Model
 
 _PROBE_SAMPLES = 2048
-_SKEWS = np.linspace(-16, 16, 513)
-"""In samples."""
 
 
 def image_rejections_db(model: Model, sent: Array) -> tuple[float | None, float | None]:
@@ -44,24 +42,23 @@ def skew(model: Model, density: Array) -> float:
     pulse = np.zeros(_PROBE_SAMPLES, np.complex64)
     pulse[_PROBE_SAMPLES // 2] = SMALL
     model = replace(model, response=replace(model.response, leak=0))
-    of_i, of_q = model.arriving(pulse), model.arriving(1j * pulse)
+    of_i = model.arriving(pulse)
+    of_q = model.arriving(1j * pulse)
     in_transmitter = _lag(of_i, of_q / 1j, density)
-    # The receiver's I and Q are the real and imaginary parts of what it makes of a tone.
-    of_i, of_q = _in_receiver(model, of_i), _in_receiver(model, of_q)
-    in_receiver = _lag(of_i.real - 1j * of_q.real, 1j * of_i.imag + of_q.imag, density)
-    if len(model.rx_mirror):
-        of_i, of_q = _in_receiver(model, pulse), _in_receiver(model, 1j * pulse)
-        in_receiver = _lag(of_i.real - 1j * of_q.real, 1j * of_i.imag + of_q.imag, density)
+    # Behind a turning carrier the receiver has a filter of its own. Otherwise the same filters may be its.
+    arriving = [pulse, 1j * pulse] if len(model.rx_mirror) else [of_i, of_q]
+    of_i, of_q = (_in_receiver(model, each) for each in arriving)
+    in_receiver = _lag(of_i.real - 1j * of_q.real, of_q.imag + 1j * of_i.imag, density)
     return in_receiver if abs(in_receiver) > 1.02 * abs(in_transmitter) else in_transmitter
 
 
 def _lag(early: Array, late: Array, density: Array) -> float:
     """The delay between two pulse responses, at which they match best in the band."""
-    step = _PROBE_SAMPLES // len(density)
-    cross = density * (np.fft.fft(late) * np.fft.fft(early).conj())[::step]
-    frequencies = np.fft.fftfreq(len(density))
-
-    def best(delays: Array) -> float:
-        return float(delays[power(phasor(delays[:, None] * frequencies) @ cross).argmax()])
-
-    return best(best(_SKEWS) + _SKEWS / 256)
+    frequencies = np.fft.fftfreq(_PROBE_SAMPLES)
+    cross = np.fft.fft(late) * np.fft.fft(early).conj()
+    cross *= np.interp(frequencies, np.fft.fftfreq(len(density)), density, period=1)
+    lag = frequencies[power(np.fft.ifft(cross)).argmax()] * _PROBE_SAMPLES
+    for reach in (1, 0.03):
+        lags = lag + np.linspace(-reach, reach, 61)
+        lag = lags[power(phasor(lags[:, None] * frequencies) @ cross).argmax()]
+    return round(float(lag), 3)

@@ -190,7 +190,7 @@ class _Spectrum:
         def misfit(logs: Array) -> float:
             return self._misfit(shape(logs))
 
-        start = min(map(np.array, product(*(np.linspace(low, high, 7) for low, high in bounds))), key=misfit)
+        start = min(map(np.array, product(*(np.linspace(low, high, 5) for low, high in bounds))), key=misfit)
         return shape(minimize(misfit, start, bounds=Bounds(*bounds.T), method="L-BFGS-B").x)
 
     def likeliest(self, may_walk: bool) -> _Shape | None:

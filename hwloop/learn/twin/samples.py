@@ -1,6 +1,7 @@
 """Aligned samples, and least squares on them."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import get_blas_funcs, solve_triangular
@@ -32,15 +33,17 @@ class Samples:
     def is_real(self) -> bool:
         return not np.iscomplexobj(self.sent)
 
-    @property
+    @cached_property
     def has_image(self) -> bool:
         """Whether an image can be told from the signal, which it cannot if that keeps to one line, as BPSK does."""
         varying = self.sent - self.sent.mean()
         return not self.is_real and bool(abs((varying * varying).mean()) < 0.9999 * power(varying).mean())
 
-    @property
+    @cached_property
     def used(self) -> Array:
-        return np.union1d(self.train, self.validation)
+        is_used = np.zeros(len(self.sent), bool)
+        is_used[self.train] = is_used[self.validation] = True
+        return np.flatnonzero(is_used)
 
     def train_error(self, residual: Array) -> float:
         return float(power(residual[self.train]).mean(dtype=float)) + FLOOR
@@ -70,6 +73,15 @@ class Samples:
             return self
         derotation = None if self.derotation is None else self.derotation[:count]
         return Samples(self.sent[:count], self.received[:count], train, validation, derotation, self.rotating)
+
+    def reached(self, delay: int) -> "Samples":
+        """Without those at one end which, after that delay, stem from what was sent outside the recording."""
+
+        def inside(indices: Array) -> Array:
+            kept: Array = indices[(indices >= delay) & (indices < len(self.sent) + delay)]
+            return kept
+
+        return replace(self, train=inside(self.train), validation=inside(self.validation))
 
     def pooled(self) -> "Samples":
         """With the validation samples fitted too, once they have done their job."""

@@ -16,6 +16,7 @@ from hwloop.learn.twin.samples import Samples
 WHOLE_SAMPLES = 2**16
 """Every stage of the fit sees this many."""
 _ECHO_REACH = 128
+_PULSE_REACH = 16
 _JITTER_BLOCK = 2
 _HARMLESS_JITTER = 0.1
 """Of the other errors."""
@@ -34,16 +35,18 @@ class Fit(NamedTuple):
 
 def fit_steady(samples: Samples) -> Fit:
     """Jitter is sought in what the whole model leaves, or it would take up an amplifier's slow changes of phase."""
-    grown = _grown(samples)
+    linear = search.linear_model(samples, _ECHO_REACH)
+    delay = linear.size.centre
+    samples = samples.reached(delay + int(np.sign(delay)) * min(_PULSE_REACH, abs(delay)))
+    grown = search.grow(linear, samples)
     fit = _finished(grown, samples)
     if fit.jitter.variance < _HARMLESS_JITTER * fit.error:
         return fit
-    hid_parts = fit.jitter.variance > fit.error
-    return _finished(_grown(fit.samples) if hid_parts else refine(grown, fit.samples)[0], fit.samples)
-
-
-def _grown(samples: Samples) -> Model:
-    return search.grow(search.linear_model(samples, _ECHO_REACH), samples)
+    samples = fit.samples
+    if fit.jitter.variance < fit.error:
+        return _finished(refine(grown, samples)[0], samples)
+    # So much jitter has hidden the smaller parts from the search.
+    return _finished(search.grow(search.linear_model(samples, _ECHO_REACH), samples), samples)
 
 
 def _finished(model: Model, samples: Samples) -> Fit:

@@ -1,15 +1,15 @@
 """Correcting what a model's physical parts leave, with terms of a generalised memory polynomial."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from hwloop.arrays import Array
-from hwloop.channel.response import HEADROOM, Kind, Level, Parts, Response, Term, level_of
+from hwloop.channel.response import HEADROOM, Kind, Level, Parts, Term, level_of
 from hwloop.learn.twin.compression import is_credible
 from hwloop.learn.twin.curve import level_span, most_order
-from hwloop.learn.twin.model import Model, Size
+from hwloop.learn.twin.model import Model
 from hwloop.learn.twin.refine import refine
 from hwloop.learn.twin.samples import FLOOR, Samples, regress
 
@@ -50,51 +50,71 @@ def _without_filters(model: Model, samples: Samples) -> Model:
 
 
 def _with_terms(model: Model, samples: Samples) -> tuple[Model, float] | None:
-    """With its validation error, or None if no term helps. A few are tried first, and many only if those help.
+    """With its validation error, or None if no term helps. A few are tried first, and many only if those help."""
+    corrector = _Corrector(model, samples)
+    few = corrector.fit(_few_terms)
+    if not corrector.prefers(few, corrector.plain):
+        return None
+    # Without a curve the link may be linear, so nonlinear terms must also beat a longer filter.
+    linear = few if model.size.curve_pieces else corrector.fit(_linear_terms)
+    if linear is not few and not corrector.prefers(few, linear):
+        best = linear
+    else:
+        many = corrector.fit(_many_terms)
+        best = many if corrector.prefers(many, few) else few
+    left = best.model.residual(samples)
+    through_mixer = samples.validation_error(left) / samples.validation_error(model.without_rx_image(left, samples))
+    return best.model, best.validation_error * through_mixer
 
-    A model with no curve first tries a longer filter, which the nonlinear terms must then beat.
-    """
-    target = model.without_rx_image(model.residual(samples), samples)
-    spans, orders = _levels_seen(model, samples)
-    response = replace(model.response, spans=spans)
-    parts = Parts(response, model.radiated(samples.sent))
-    least = samples.validation_error(target)
-    least_in_training = samples.train_error(target)
-    best = None
-    for candidates in ([] if model.size.curve_pieces else [_linear_terms]) + [_few_terms, _many_terms]:
-        reaches = {term: reach for term, reach in candidates() if _is_measurable(term, model.size, samples, orders)}
+
+class _Corrected(NamedTuple):
+    """The errors are those before the receiver's mixer."""
+
+    model: Model
+    train_error: float
+    validation_error: float
+
+
+class _Corrector:
+    def __init__(self, model: Model, samples: Samples) -> None:
+        self._samples = samples
+        self._target = model.without_rx_image(model.residual(samples), samples)
+        spans, self._orders = _levels_seen(model, samples)
+        self._response = replace(model.response, spans=spans)
+        self._parts = Parts(self._response, model.radiated(samples.sent))
+        self.plain = _Corrected(model, samples.train_error(self._target), samples.validation_error(self._target))
+
+    def fit(self, candidates: Callable[[], Iterator[tuple[Term, int]]]) -> _Corrected:
+        response = self._response
+        reaches = {term: reach for term, reach in candidates() if self._is_measurable(*term)}
         signals = [
-            (response.filter(response.phases(parts.term(*term))), np.arange(-reach, reach + 1))
+            (response.filter(response.phases(self._parts.term(*term))), np.arange(-reach, reach + 1))
             for term, reach in reaches.items()
         ]
-        found = regress(samples, target, signals)
-        # The best of many candidates removes more by luck than one does that was named beforehand.
-        added = len(found.weights) - (0 if best is None else np.count_nonzero(best.term_taps))
-        is_lucky = found.train_error > least_in_training * (1 - samples.luck(12 + 3 * max(int(added), 0)))
-        if is_lucky or found.error > least * (1 - _WORTHWHILE) - FLOOR:
-            if candidates is _linear_terms:
-                continue
-            break
+        found = regress(self._samples, self._target, signals)
         taps = np.zeros((len(reaches), 2 * _TERM_REACH + 1), response.taps.dtype)
         taps[found.signals, _TERM_REACH + found.delays] = found.weights
-        corrected = _holding(response, list(reaches), taps)
-        if not is_credible(replace(model, response=corrected), model, samples, 1 - found.error / least):
-            break
-        best = corrected
-        least = found.error
-        least_in_training = found.train_error
-    if best is None:
-        return None
-    model = replace(model, response=best)
-    left = model.residual(samples)
-    through_mixer = samples.validation_error(left) / samples.validation_error(model.without_rx_image(left, samples))
-    return model, least * through_mixer
+        used = taps.any(axis=1)
+        response = replace(response, terms=np.array(list(reaches), np.int64)[used], term_taps=taps[used])
+        return _Corrected(replace(self.plain.model, response=response), found.train_error, found.error)
 
+    def prefers(self, larger: _Corrected, smaller: _Corrected) -> bool:
+        """The best of many candidates removes more by luck than one does that was named beforehand."""
+        samples = self._samples
+        added = max(larger.model.weights - smaller.model.weights, 0)
+        if larger.train_error > smaller.train_error * (1 - samples.luck(12 + 3 * added)):
+            return False
+        gain = 1 - (larger.validation_error + FLOOR) / smaller.validation_error
+        return gain > _WORTHWHILE and is_credible(larger.model, smaller.model, samples, gain)
 
-def _holding(response: Response, terms: list[Term], taps: Array) -> Response:
-    """With those of `terms` that have taps."""
-    used = taps.any(axis=1)
-    return replace(response, terms=np.array(terms, np.int64)[used], term_taps=taps[used])
+    def _is_measurable(self, kind: int, lag: int, order: int) -> bool:
+        """Whether the samples can tell this term from simpler ones."""
+        if self._samples.is_real and kind in _COMPLEX_KINDS:
+            return False
+        # These are filters that stop growing at the peak, which a linear link must not.
+        if not len(self._response.curve) and kind in (Kind.INPUT, Kind.MIRROR) and not order:
+            return False
+        return order <= self._orders[level_of(kind, lag)]
 
 
 def _levels_seen(model: Model, samples: Samples) -> tuple[dict[Level, tuple[float, float]], dict[Level, int]]:
@@ -111,17 +131,6 @@ def _levels_seen(model: Model, samples: Samples) -> tuple[dict[Level, tuple[floa
         spans[level] = float(seen.min()), float(seen.max())
         orders[level] = most_order(seen, _MOST_ORDER if level[0] != Kind.SLOW else 2)
     return spans, orders
-
-
-def _is_measurable(term: Term, size: Size, samples: Samples, orders: dict[Level, int]) -> bool:
-    """Whether the samples can tell this term from simpler ones."""
-    kind, lag, order = term
-    if samples.is_real and kind in _COMPLEX_KINDS:
-        return False
-    # These are filters that stop growing at the peak, which a linear link must not.
-    if not size.curve_pieces and kind in (Kind.INPUT, Kind.MIRROR) and not order:
-        return False
-    return order <= orders[level_of(kind, lag)]
 
 
 def _linear_terms() -> Iterator[tuple[Term, int]]:

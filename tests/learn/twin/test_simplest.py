@@ -73,6 +73,23 @@ def test_nor_is_a_carrier(rng):
     assert figures.bandwidth_hz > 0.99
 
 
+@pytest.mark.parametrize("delay", [-190, 190])
+def test_what_was_sent_outside_a_late_recording_is_not_noise(rng, delay):
+    stream = gaussian(rng, 4000)
+    received = np.roll(stream, delay) + 0.01 * gaussian(rng, len(stream))
+    assert fit_twin(stream[500:3500], received[500:3500]).figures.snr_db == pytest.approx(40, abs=0.3)
+
+
+def test_swapped_or_far_skewed_rails_keep_their_bandwidth(rng):
+    sent = qam(rng, 3000, 4)
+    noise = 0.05 * gaussian(rng, len(sent))
+    swapped = fit_twin(sent, sent.imag + 1j * sent.real + noise).figures
+    skewed = fit_twin(sent, sent.real + 1j * np.roll(sent.imag, 40) + noise).figures
+    assert swapped.tx_irr_db < -40
+    assert skewed.skew_s == pytest.approx(40, abs=0.01)
+    assert min(swapped.bandwidth_hz, skewed.bandwidth_hz) > 0.99
+
+
 def test_a_biased_signal_still_starts_from_silence(rng):
     bits = rng.integers(2, size=2000)
     twin = fit_twin(bits, signal.lfilter([0.5, 0.3, 0.2], 1, bits) + 1e-3 * rng.standard_normal(len(bits)))
