@@ -70,10 +70,12 @@ def _figure_rows(figures: "Figures") -> list[tuple[str, str]]:
             f"{figures.compression_db:.2f} dB, and {figures.peak_compression_db:.1f} dB at the peaks; "
             f"distortion {figures.distortion_db:.1f} dB"
         )
+    if figures.distortion_db is not None and figures.trough_db is not None:
+        compression += f"; against the smallest amplitude sent, {-figures.trough_db:.1f} dB below the rms"
     phase_noise = []
     if figures.phase_noise_deg:
         corner_khz = figures.phase_noise_corner_hz / 1e3
-        phase_noise.append(f"{figures.phase_noise_deg:.2g} degrees rms, with its corner at {corner_khz:.3g} kHz")
+        phase_noise.append(f"{figures.phase_noise_deg:.2f} degrees rms, with its corner at {corner_khz:.3g} kHz")
     if figures.linewidth_hz:
         phase_noise.append(f"linewidth {figures.linewidth_hz:.3g} Hz")
     return [

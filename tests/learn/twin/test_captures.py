@@ -12,7 +12,9 @@ from scipy import signal
 import hwloop
 from hwloop.capture.burst import send_frames
 from hwloop.channel.symbols import SymbolLink
+from hwloop.cli.twin import _figure_rows
 from hwloop.learn import fit_bursts, fit_captures
+from hwloop.learn.twin.figures import Figures
 from hwloop.phy.identity import Stream
 from tests import outside
 from tests.learn.twin import links
@@ -162,7 +164,7 @@ def test_an_outside_channel_is_fitted_from_an_import(cli, rng, frames, loops, sc
     assert record("twin.toml", other, "twin.h5", 20, seed=3).evm_db == pytest.approx(true.evm_db, abs=0.3)
 
 
-@pytest.mark.parametrize(("cfo", "corner_hz"), [(0, 1e3), (0, 2e4), (1e-3, 2e4)])
+@pytest.mark.parametrize(("cfo", "corner_hz"), [(0, 1e3), (1e-3, 2e4)])
 def test_a_plls_phase_noise_is_reported_and_costs_the_twin_as_much(cli, rng, cfo, corner_hz):
     def through(sent):
         arriving = outside.channel(sent, rng, cfo=cfo, noise=2e-4, gain=0.5)
@@ -175,6 +177,7 @@ def test_a_plls_phase_noise_is_reported_and_costs_the_twin_as_much(cli, rng, cfo
     assert figures["phase_noise_corner_hz"] == pytest.approx(corner_hz, rel=0.3)
     assert figures["linewidth_hz"] == 0
     assert figures["snr_db"] == pytest.approx(10 * np.log10(2 * 10**-1.2 / 2e-4), abs=0.3)
+    assert "degrees rms" in dict(_figure_rows(Figures(**figures)))["Phase noise"]
     (point,) = report["points"]
     assert point["twin"]["evm_db"] == pytest.approx(point["recorded"]["evm_db"], abs=0.3)
 

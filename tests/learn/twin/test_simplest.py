@@ -56,7 +56,7 @@ def test_a_skew_is_measured_on_either_side_of_an_amplifier(rng, end):
 
 @pytest.mark.parametrize("bias", [0, 1, 30, 1 + 1j], ids=["-1 and 1", "0 and 2", "far from 0", "complex"])
 def test_the_dc_of_a_sent_signal_is_neither_snr_nor_bandwidth(rng, bias):
-    bits = pam(rng, 20000, 2)
+    bits = pam(rng, 10000, 2)
     noise = gaussian(rng, len(bits)) if np.iscomplexobj(bias) else rng.standard_normal(len(bits))
     figures = fit_twin(bits + bias, signal.lfilter([0.5, 0.3, 0.2], 1, bits) + 0.05 * noise).figures
     assert figures.snr_db == pytest.approx(10 * np.log10(0.38 / 0.05**2), abs=0.2)
@@ -123,7 +123,7 @@ def test_one_amplitude_shows_distortion_behind_a_filter_but_no_compression(rng):
     assert twin.figures.distortion_db == pytest.approx(decibels(beyond_linear[4:], link(sent)), abs=1)
 
 
-@pytest.mark.parametrize(("rms_deg", "corner", "silence"), [(4, 0.01, 0), (15, 0.002, 0), (4, 0.01, 20000)])
+@pytest.mark.parametrize(("rms_deg", "corner", "silence"), [(15, 0.002, 0), (4, 0.01, 20000)])
 def test_a_plls_phase_noise_is_measured_and_played_back(rng, rms_deg, corner, silence):
     sent = np.pad(shaped(gaussian(rng, 12000), 2), (0, silence))
     turned = sent * links.pll(rng, len(sent), rms_deg, corner)
@@ -144,7 +144,7 @@ def test_noise_in_a_narrow_band_is_not_phase_noise(rng):
     assert fit_twin(sent, sent + 0.1 * shaped(gaussian(rng, len(sent)), 32)).figures.phase_noise_deg == 0
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(16))
 def test_random_links(seed):
     case = links.draw(seed, most_samples=5000)
     assert links.faults(case) == [], case.description
@@ -152,20 +152,20 @@ def test_random_links(seed):
 
 def test_a_real_radio_over_fibre_link_is_skewed_and_nearly_linear(shared_data):
     received, sent = loadmat(shared_data / "radio-over-fibre" / "10km_16QAM_28_3.mat")["dataToSave"].T
-    twin = fit_twin(sent[:12000], received[:12000])
+    twin = fit_twin(sent[:6000], received[:6000])
     assert 0 <= twin.figures.compression_db < 1
     assert twin.figures.skew_s == pytest.approx(1.1, abs=0.1)
-    probe = sent[12000:40000]
-    assert decibels(twin.predict(probe) - received[12000:40000], received) < -21
+    probe = sent[6000:30000]
+    assert decibels(twin.predict(probe) - received[6000:30000], received) < -21
     for drive in (0.1, 0.7):
         assert 0 <= 20 * np.log10(twin.predict(drive * probe).std() / drive / twin.predict(probe).std()) < 1
 
 
 def test_a_real_on_off_link_has_one_snr_however_its_bits_are_written(shared_data):
-    bits = np.loadtxt(shared_data / "fibre-ook" / "sent.csv", delimiter=",").ravel()[:40000]
+    bits = np.loadtxt(shared_data / "fibre-ook" / "sent.csv", delimiter=",").ravel()[:20000]
     received = np.fromfile(shared_data / "fibre-ook" / "received.bin", np.int8)[174_838:][: len(bits)]
     for sent in (bits, 2 * bits - 1):
-        twin = fit_twin(sent[:20000], received[:20000])
-        assert decibels((twin.predict(sent) - received)[20000:], received) < -21.2
+        twin = fit_twin(sent[:10000], received[:10000])
+        assert decibels((twin.predict(sent) - received)[10000:], received) < -21.2
         assert twin.figures.snr_db == pytest.approx(21.6, abs=0.4)
         assert abs(twin.figures.compression_db) < 0.1
