@@ -84,7 +84,7 @@ def coded(folder):
 
     heading(f"`ber`'s BER, then its BLER, over {SEEDS} seeds.", "Bench", "Eb/N0 dB", "Sync", *COLUMNS, *COLUMNS[:3])
     for name, offsets, settings in links():
-        if offsets == "no":
+        if offsets == "no" and hwloop.load_bench(name).channel.fading is None:
             measure(name, "ideal", settings, max_bits=300_000)
         sync = "frames, offsets" if offsets == "yes" else "frames"
         with chdir(folder):
