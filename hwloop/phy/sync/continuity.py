@@ -13,6 +13,7 @@ from hwloop.phy.layout import Layout
 from hwloop.phy.sync.frames import Frames
 from hwloop.phy.sync.gains import strongest_delay
 from hwloop.phy.sync.groups import KnownGroups
+from hwloop.phy.sync.placement import frame_pitch
 
 _DEVIATIONS = 5
 _LEAST_SLIP_CELLS, _LEAST_FADING_SLIP = 0.04, 0.6
@@ -69,8 +70,10 @@ def cleared(layout: Layout, frames: Frames, starts: Array, doubts: Continuity, s
     modem = layout.modem
     lengths = layout.length / (1 + 1e-6 * frames.clock_ppm)
     slack = modem.oversampling * (2 if modem.carriers > 1 else 0.25)
-    adjoins = (np.diff(frames.number) == 1) & (np.abs(np.diff(starts) - lengths[:-1]) <= slack)
     whole = starts + lengths - (modem.lead - modem.prefix) <= samples + 4 * modem.oversampling
+    if (pitch := frame_pitch(frames.number, starts)) is not None:  # They may have been sent with pauses between them.
+        lengths = np.maximum(lengths, pitch)
+    adjoins = (np.diff(frames.number) == 1) & (np.abs(np.diff(starts) - lengths[:-1]) <= slack)
     whole &= ~doubts.head_missing | np.append(False, adjoins)
     whole &= ~doubts.tail_missing | np.append(adjoins, False)
     # A frame that comes early shows that samples are lost, whatever else may have hidden the tail before it.

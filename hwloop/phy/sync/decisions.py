@@ -55,7 +55,9 @@ def follow_decisions(channel: MovingChannel, symbols: Array, known_noise: Array,
             break
     raised = (noise > 2 * quiet)[:, groups]
     return PayloadNoise(
-        noise, interference_shape(residual[raised], quiet[:, groups][raised], colour), (noise > quiet).any(axis=1)
+        noise,
+        interference_shape(residual[raised], quiet[:, groups][raised], colour),
+        np.asarray((noise > quiet).any(axis=1)),
     )
 
 

@@ -12,27 +12,28 @@ from hwloop.phy.sync.decisions import follow_decisions
 from hwloop.phy.sync.groups import KnownGroups
 from hwloop.phy.sync.moving import MovingChannel
 from hwloop.phy.sync.noise import group_means, known_noise, noise_factors, pooled_noise
-from hwloop.phy.sync.track import Tracked, Tracker
+from hwloop.phy.sync.placement import Placement
+from hwloop.phy.sync.track import Tracked
 from hwloop.phy.variation import Variation
 
 _WEAKEST = 0.01
 """A gain is raised to this part of the noise's power, so that dividing by it leaves a number that means something."""
 
 
-def follow_unsteady(tracker: Tracker, fading: bool) -> Tracked:
+def follow_unsteady(placement: Placement, fading: bool) -> Tracked:
     """As `Tracker.finish`, with the channel and the noise followed through each frame."""
-    layout, modem = tracker.layout, tracker.modem
-    pilots = tracker.demodulate(layout.known_rows)
-    groups = KnownGroups(layout, pilots, tracker.known)
+    layout, modem = placement.layout, placement.modem
+    pilots = placement.demodulate(layout.known_rows)
+    groups = KnownGroups(layout, pilots, placement.known)
     if modem.carriers == 1:
-        tracker.origin = tracker.origin + np.average(groups.lag.real, 1, groups.strength / groups.noise)
-        pilots = tracker.demodulate(layout.known_rows)
-        groups = KnownGroups(layout, pilots, tracker.known)
+        placement.origin = placement.origin + np.average(groups.lag.real, 1, groups.strength / groups.noise)
+        pilots = placement.demodulate(layout.known_rows)
+        groups = KnownGroups(layout, pilots, placement.known)
     gaps = continuity(groups, fading)
     moving = MovingChannel(groups, pooled_noise(layout, groups.noise))
-    noise, colour = _noise_of_known(tracker, moving, groups, pilots)
+    noise, colour = _noise_of_known(placement, moving, groups, pilots)
     moving.follow_known(noise)
-    symbols = tracker.demodulate(layout.payload_rows)
+    symbols = placement.demodulate(layout.payload_rows)
     payload = follow_decisions(moving, symbols, noise, colour)
 
     # Under fading, a jump of the delay that left no mark on the payload was the channel's own.
@@ -43,25 +44,25 @@ def follow_unsteady(tracker: Tracker, fading: bool) -> Tracked:
     channel = _usual_channel(change, moving.gains_of(moving.amounts[:, moving.known_nodes]), symbols.shape[1])
     _steady(change, channel, moving.moves, _WEAKEST * noise.min(axis=1), symbols, pilots)
     if modem.carriers == 1:
-        noise = _remove_echoes(layout, symbols, pilots, tracker.known * channel[:, None], change, noise)
+        noise = _remove_echoes(layout, symbols, pilots, placement.known * channel[:, None], change, noise)
     mean = noise.mean(axis=1)
     factors = noise_factors(layout, noise, mean, colour, payload.interference)
     variation = Variation(**factors.arrays, channel_change=change if moving.moves.any() else None)
-    return Tracked(symbols, pilots, channel, mean, variation, tracker.starts(groups.clearest), gaps)
+    return Tracked(symbols, pilots, channel, mean, variation, placement.starts(groups.clearest), gaps)
 
 
 def _noise_of_known(
-    tracker: Tracker, moving: MovingChannel, groups: KnownGroups, pilots: Array
+    placement: Placement, moving: MovingChannel, groups: KnownGroups, pilots: Array
 ) -> tuple[Array, Array | None]:
     """Each known group's noise, and its colour. On the way, what is left of DC is taken out of `pilots`."""
-    layout, modem = tracker.layout, tracker.modem
+    layout, modem = placement.layout, placement.modem
     gains = np.repeat(moving.gains_of(moving.known_amounts), layout.group_rows, axis=1)
-    residual = pilots - modem.correlate(tracker.known * gains)
+    residual = pilots - modem.correlate(placement.known * gains)
     # DC is fitted as on a steady link that left the same residual, less that of the noisiest groups.
     clean = np.minimum(np.median(groups.noise, axis=1, keepdims=True) * 2 / groups.noise, 1).astype(np.float32)
-    steady = modem.correlate(tracker.known * groups.clearest[:, None])
+    steady = modem.correlate(placement.known * groups.clearest[:, None])
     steady += residual * np.repeat(clean, layout.group_rows, axis=1)[..., None]
-    fit = tracker.follow_dc(Comparison(layout, steady, tracker.known, groups.clearest, moving.count))
+    fit = placement.follow_dc(Comparison(layout, steady, placement.known, groups.clearest, moving.count))
     fit.remove_from(residual)
     fit.remove_from(pilots)
     noise, colour = known_noise(layout, residual)

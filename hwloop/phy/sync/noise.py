@@ -157,7 +157,10 @@ def _raised(layout: Layout, ratios: Array, widening: Array | float = 1.0) -> Arr
 
 
 def _raised_noise(layout: Layout, misfit: Array, strength: Array, quiet: Array, ratios: Array) -> Array:
-    noise, raised = np.broadcast_to(quiet, misfit.shape).copy(), _raised(layout, ratios)
+    noise, raised = (
+        np.broadcast_to(quiet, misfit.shape).copy(),
+        _raised(layout, ratios, _widening(layout, strength, quiet)),
+    )
     if raised.any():
         wanted, strength = misfit[raised], np.broadcast_to(strength, (*misfit.shape, strength.shape[2]))[raised]
         # Bisection, between the misfit itself and the most that a dense constellation can hide.
@@ -178,20 +181,28 @@ def _noise_from_power(layout: Layout, energies: Array, strength: Array, quiet: A
 
 
 def _expected_misfit(layout: Layout, strength: Array, noise: Array) -> Array:
-    snrs_db = 10 * np.log10(strength / noise[..., None] + TINY)
-    places = np.clip(snrs_db - (_SNRS_DB[0] - 0.5), 0, len(_SNRS_DB) - 1).astype(np.intp)
-    return np.asarray(noise * _visible_shares(layout).take(places).mean(axis=-1))
+    return np.asarray(noise * _misfits(layout)[0].take(_snr_places(strength / noise[..., None])).mean(axis=-1))
+
+
+def _widening(layout: Layout, strength: Array, noise: Array) -> Array:
+    """How much more a misfit scatters than Gaussian noise does. Most of it may come from a few outer points."""
+    return np.asarray(_misfits(layout)[1].take(_snr_places(strength.mean(axis=-1) / noise)))
+
+
+def _snr_places(snrs: Array) -> Array:
+    return np.asarray(np.clip(10 * np.log10(snrs + TINY) - (_SNRS_DB[0] - 0.5), 0, len(_SNRS_DB) - 1), np.intp)
 
 
 @lru_cache(maxsize=16)
-def _visible_shares(layout: Layout) -> Array:
-    """At each of `_SNRS_DB`, the part of the noise that shows as distance from the nearest point."""
+def _misfits(layout: Layout) -> Array:
+    """At each of `_SNRS_DB`, the part of the noise that shows as distance from the nearest point, and `_widening`."""
     points = layout.constellation
     unit = np.random.default_rng(0).standard_normal((2048, 2)).view(complex)[:, 0]
     noise = unit * 10 ** (-_SNRS_DB[:, None] / 20)
     received = np.resize(points, len(unit)) + noise * 0.5**0.5
     distances = power(received - points.take(nearest_labels(received, points)))
-    return np.asarray(2 * distances.mean(axis=1) / power(noise).mean(axis=1), np.float32)
+    means = distances.mean(axis=1)
+    return np.array([2 * means / power(noise).mean(axis=1), np.maximum(distances.std(axis=1) / means, 1)], np.float32)
 
 
 def _distances(layout: Layout, symbols: Array, inverse: Array, strength: Array) -> Array:

@@ -17,8 +17,10 @@ from hwloop.phy.sync.continuity import Continuity, cleared
 from hwloop.phy.sync.follow import follow_unsteady
 from hwloop.phy.sync.frames import Frames
 from hwloop.phy.sync.frontend import stream_blocks
+from hwloop.phy.sync.placement import Placement
 from hwloop.phy.sync.recover import missing_frames
 from hwloop.phy.sync.spoilers import Dropouts, without_tone
+from hwloop.phy.sync.steadiness import Steadiness
 from hwloop.phy.sync.tails import without_tails
 from hwloop.phy.sync.track import Tracked, Tracker
 from hwloop.section import Section
@@ -133,13 +135,12 @@ class Receiver:
         if self.stream is None:
             numbers = evidence.intact + evidence.damaged + np.arange(len(numbers))
         tracker.refine(self.options.undo_rx_imbalance and not self.layout.waveform.is_real)
-        unsteady, fading = tracker.survey(numbers)
-        guessed = np.zeros(len(numbers), bool)
-        if self.stream is not None and (more := missing_frames(tracker, self.stream, numbers, earliest, block.end)):
-            tracker = tracker.joined(more[0])
-            numbers = np.append(numbers, more[1])
-            unsteady, guessed = (np.append(flags, np.ones(len(more[1]), bool)) for flags in (unsteady, guessed))
-        frames, guessed = self._finish(block, tracker, numbers, unsteady, fading, guessed)
+        survey = tracker.survey(numbers)
+        more = None if self.stream is None else missing_frames(tracker, self.stream, numbers, earliest, block.end)
+        if more is None and not survey.unsteady.any():
+            frames, guessed = self._frames(block, tracker, tracker.finish(), numbers), np.zeros(len(numbers), bool)
+        else:
+            frames, guessed = self._finish(block, tracker, numbers, survey, more)
 
         first_row, last_row = (frames.start + time * self._step for time in self.layout.row_times[[0, -1]])
         frames = replace(frames, ok=frames.ok & ~dropouts.within(first_row, last_row))
@@ -150,27 +151,29 @@ class Receiver:
         return frames
 
     def _finish(
-        self, block: Block, tracker: Tracker, numbers: Array, unsteady: Array, fading: bool, guessed: Array
+        self, block: Block, tracker: Tracker, numbers: Array, survey: Steadiness, more: tuple[Placement, Array] | None
     ) -> tuple[Frames, Array]:
-        """The frames in order of time, and `guessed` in that order."""
-        if not unsteady.any():
-            return self._frames(block, tracker, tracker.finish(), numbers), guessed
-        parts, tracked, places = [], [], []
-        for chosen, finish in (~unsteady, Tracker.finish), (unsteady, partial(follow_unsteady, fading=fading)):
-            if chosen.any():
-                some = tracker[chosen]
-                tracked.append(finish(some))
-                parts.append(self._frames(block, some, tracked[-1], numbers[chosen]))
-                places.append(np.flatnonzero(chosen))
+        """Steady frames, unsteady ones and any `more` in order of time, and which of them are the `more`."""
+        parts, tracked = [], []
+        if not survey.unsteady.all():
+            steady = tracker[~survey.unsteady]
+            tracked.append(steady.finish())
+            parts.append(self._frames(block, steady, tracked[-1], numbers[~survey.unsteady]))
+        moving: Placement = tracker[survey.unsteady]
+        moving_numbers = numbers[survey.unsteady]
+        if more is not None:
+            moving, moving_numbers = moving.joined(more[0]), np.append(moving_numbers, more[1])
+        tracked.append(follow_unsteady(moving, survey.fading))
+        parts.append(self._frames(block, moving, tracked[-1], moving_numbers))
         starts = np.concatenate([part.starts for part in tracked])
         frames, order = Frames.joined(parts), np.argsort(starts, kind="stable")
         frames = frames if (np.diff(order) == 1).all() else frames[order]
         columns = zip(*(part.continuity for part in tracked), strict=True)
         doubts = Continuity(*(np.concatenate(column)[order] for column in columns))
         whole = cleared(self.layout, frames, starts[order], doubts, len(block.samples))
-        return replace(frames, ok=frames.ok & whole), guessed[np.concatenate(places)[order]]
+        return replace(frames, ok=frames.ok & whole), order >= len(numbers)
 
-    def _frames(self, block: Block, tracker: Tracker, tracked: Tracked, numbers: Array) -> Frames:
+    def _frames(self, block: Block, tracker: Placement, tracked: Tracked, numbers: Array) -> Frames:
         waveform = self.layout.waveform
         symbols, pilots, channel = tracked.symbols, tracked.pilots, tracked.channel
         if waveform.is_real:

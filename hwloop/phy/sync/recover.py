@@ -12,7 +12,7 @@ from hwloop.phy.identity import MAX_FRAMES, Stream
 from hwloop.phy.layout import Layout
 from hwloop.phy.sync.gains import delay_profile
 from hwloop.phy.sync.noise import group_means
-from hwloop.phy.sync.track import Tracker
+from hwloop.phy.sync.placement import Placement, frame_pitch
 
 _REACH = 16
 """Frames on each side of one that was found."""
@@ -22,24 +22,27 @@ _GROUPS_TESTED = 16
 
 
 def missing_frames(
-    tracker: Tracker, stream: Stream, numbers: Array, earliest: float, latest: float
-) -> tuple[Tracker, Array] | None:
-    """A tracker for more frames that start in that span of samples, and their numbers; None if there are none."""
-    layout = tracker.layout
-    anchors, steps = _guesses(tracker, numbers, earliest, latest)
+    placed: Placement, stream: Stream, numbers: Array, earliest: float, latest: float
+) -> tuple[Placement, Array] | None:
+    """More frames that start in that span of samples, and their numbers; None if there are none."""
+    layout = placed.layout
+    anchors, steps = _guesses(placed, numbers, earliest, latest)
     if not len(anchors):
         return None
+    pitches, measured = layout.length * (1 + placed.clock[anchors]), frame_pitch(numbers, placed.mixer.reference)
+    if measured is not None:  # They may have been sent with pauses between them.
+        pitches = np.where(measured - pitches > layout.modem.oversampling, measured, pitches)
     numbers = numbers[anchors] + steps
-    guessed = tracker.neighbours(anchors, steps, layout.known_values(stream, numbers)[1])
-    there = _pilots_show(layout, guessed)
+    guessed = placed.neighbours(anchors, steps * pitches, layout.known_values(stream, numbers)[1])
+    there = _pilots_show(layout, guessed) & (guessed.mixer.reference > earliest - layout.length / 2)
     return (guessed[there], numbers[there]) if there.any() else None
 
 
-def _guesses(tracker: Tracker, numbers: Array, earliest: float, latest: float) -> tuple[Array, Array]:
+def _guesses(placed: Placement, numbers: Array, earliest: float, latest: float) -> tuple[Array, Array]:
     """For each frame that would fit beside those found: its nearest found frame, and how many frames later it is."""
-    layout, starts = tracker.layout, tracker.mixer.reference
-    length, slack = layout.length * (1 + tracker.clock), layout.modem.prefix + 4 * layout.modem.oversampling
-    ends = np.append(starts[1:], min(latest + length[-1], len(tracker.samples)))
+    layout, starts = placed.layout, placed.mixer.reference
+    length, slack = layout.length * (1 + placed.clock), layout.modem.prefix + 4 * layout.modem.oversampling
+    ends = np.append(starts[1:], min(latest + length[-1], len(placed.samples)))
     begins = np.append(earliest, starts[:-1] + length[:-1])
     ahead = np.minimum((ends + slack - starts) // length - 1, np.minimum(_REACH, MAX_FRAMES - 1 - numbers))
     behind = np.minimum((starts + slack - begins) // length, np.minimum(_REACH, numbers))
@@ -54,7 +57,7 @@ def _guesses(tracker: Tracker, numbers: Array, earliest: float, latest: float) -
     return anchors, steps
 
 
-def _pilots_show(layout: Layout, guessed: Tracker) -> Array:
+def _pilots_show(layout: Layout, guessed: Placement) -> Array:
     """Each group gives its correlation with the pilots, over its power. That is 1 on average for other values."""
     modem, rows = layout.modem, slice(layout.head_rows, layout.head_rows + _GROUPS_TESTED * layout.group_rows)
     products = guessed.demodulate(layout.known_rows[rows]) * guessed.known[:, rows].conj()

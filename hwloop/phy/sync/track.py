@@ -1,28 +1,26 @@
 """Following a batch of frames from their preambles to their payload."""
 
-from copy import copy
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from hwloop.arrays import TINY, Array, cache_slices, phasor, power, running_median
+from hwloop.arrays import TINY, Array, phasor, power
 from hwloop.phy import detectors
 from hwloop.phy.identity import Stream
 from hwloop.phy.layout import GROUP_VALUES, Layout
 from hwloop.phy.sync import echoes
-from hwloop.phy.sync.compare import CLOCK_LIMIT, Comparison
+from hwloop.phy.sync.compare import Comparison
 from hwloop.phy.sync.continuity import Continuity
-from hwloop.phy.sync.dc import DcFit, dc_response
-from hwloop.phy.sync.gains import GainFit, strongest_delay, window_advance, window_shift
+from hwloop.phy.sync.gains import GainFit, strongest_delay, window_shift
 from hwloop.phy.sync.identify import identify
 from hwloop.phy.sync.moments import Moments
 from hwloop.phy.sync.noise import steady_variation
 from hwloop.phy.sync.overlap import Overlap
 from hwloop.phy.sync.phase import PhaseTrack, walk_rate
+from hwloop.phy.sync.placement import Placement, frame_pitch
 from hwloop.phy.sync.steadiness import Steadiness, steadiness
 from hwloop.phy.variation import STEADY, Variation
-from hwloop.phy.windows import Mixer
 
 _FIRST_HORIZON = 4800
 """Cells over which 100 ppm of clock offset stays within what one measurement of delay can see."""
@@ -30,8 +28,6 @@ _MOST_PASSES = 4
 _SETTLED_CELLS, _SETTLED_SHARE = 0.1, 0.9
 """Timing is refined until no row of that share of the frames moves by as much."""
 _LOUDEST_GROUP = 4
-_NEIGHBOURS = 7
-"""Frames on each side whose offsets an unsteady frame takes the median of."""
 
 
 class Tracked(NamedTuple):
@@ -49,58 +45,20 @@ class Tracked(NamedTuple):
     continuity: Continuity
 
 
-class Tracker:
-    """Call `read_headers`, `refine`, `survey` and `finish`, in that order. Each array holds one entry per frame."""
+class Tracker(Placement):
+    """Call `read_headers`, `refine`, `survey` and `finish`, in that order."""
 
     def __init__(self, layout: Layout, samples: Array, starts: Array, cfo: Array) -> None:
-        self.layout, self.modem, self.samples = layout, layout.modem, samples
-        self._advance = float(np.rint(window_advance(self.modem, np.zeros(1))[0]))
-        self.origin = starts - self._advance
-        """Where the frame would start if its windows were not early."""
-        self.clock = np.zeros(len(starts))
-        """Received samples per sent sample, less 1."""
-        self.mixer = Mixer(Moments(samples, starts, layout.length).mean, cfo, starts)
-        self.known = np.broadcast_to(layout.fixed, (len(starts), *layout.fixed.shape))
-        self._leak = np.zeros(len(starts), np.complex64)
-        """The transmitter's carrier leakage, which is DC once the offset is out."""
+        super().__init__(layout, samples, starts, cfo)
         self._noise: Array | None = None
-        self._stretched = False
         self._surveyed: tuple[Array, Comparison, Array] | None = None
         """The known rows as received, their comparison, and the head's gains."""
         self._overlap: Overlap | None = None
 
-    def __getitem__(self, frames: Array) -> "Tracker":
-        chosen = copy(self)
-        chosen._keep(frames)
-        return chosen
-
     def _keep(self, frames: Array) -> None:
-        self.origin = self.origin[frames]
-        self.clock = self.clock[frames]
-        self.mixer = self.mixer[frames]
-        self.known = self.known[frames]
-        self._leak = self._leak[frames]
+        super()._keep(frames)
         self._noise = None if self._noise is None else self._noise[frames]
         self._surveyed = None
-
-    def neighbours(self, anchors: Array, steps: Array, known: Array) -> "Tracker":
-        """For the frames that lie `steps` frames after the `anchors`, and have those `known` rows."""
-        moved = self[anchors]
-        shift = steps * self.layout.length * (1 + moved.clock)
-        moved.origin = moved.origin + shift
-        moved.mixer = replace(moved.mixer, reference=moved.mixer.reference + np.rint(shift).astype(np.int64))
-        moved.known = known
-        return moved
-
-    def joined(self, other: "Tracker") -> "Tracker":
-        """These frames and then the `other`'s, which must be in the same samples."""
-        both = copy(self)
-        for name in ("origin", "clock", "known", "_leak", "_noise"):
-            setattr(both, name, np.concatenate([getattr(self, name), getattr(other, name)]))
-        both.mixer = Mixer(
-            *map(np.concatenate, zip(vars(self.mixer).values(), vars(other.mixer).values(), strict=True))
-        )
-        return both
 
     def read_headers(self, stream: Stream | None, clear: Array) -> tuple[Array, Array, Array]:
         """Drop the frames that are not from `stream`, and place the others' windows. `clear` ones get more tries.
@@ -153,7 +111,8 @@ class Tracker:
             return Steadiness(np.zeros(len(rough), bool), False)
         found = steadiness(self.layout, comparison)
         if found.unsteady.any():
-            self._share_offsets(found.unsteady, self._shared_clock(numbers, self.starts(rough)))
+            self.share_offsets(found.unsteady, frame_pitch(numbers, self.starts(rough)))
+            self._surveyed = None
         return found
 
     def _survey(self) -> tuple[Array, Comparison, Array]:
@@ -165,34 +124,6 @@ class Tracker:
                 self._remove_overlap(received, rows)
             self._surveyed = received, *self._compare(received)
         return self._surveyed
-
-    def _shared_clock(self, numbers: Array, starts: Array) -> float:
-        """Best from the spacing of the frames, which a moving channel hardly changes."""
-        length = self.layout.length
-        stretches = np.diff(starts)[np.diff(numbers) == 1] - length
-        stretches = stretches[np.abs(stretches) < CLOCK_LIMIT * length + self.modem.oversampling]
-        if len(stretches) < 4:
-            return float(np.median(self.clock))
-        strays = np.abs(stretches - np.median(stretches))
-        return float(stretches[strays <= 8 * np.median(strays) + 0.1].mean() / length)
-
-    def _share_offsets(self, frames: Array, clock: float) -> None:
-        def shared(values: Array) -> Array:
-            return np.where(frames, running_median(values, _NEIGHBOURS), values)
-
-        clocks = np.where(frames, clock, self.clock)
-        self.origin = self.origin + (self.clock - clocks) * (self.layout.length // 2)
-        self.clock = clocks
-        dc = self.mixer.dc
-        dc = shared(dc.real) + 1j * shared(dc.imag) if np.iscomplexobj(dc) else shared(dc)
-        self.mixer = replace(self.mixer, dc=dc, cfo=shared(self.mixer.cfo))
-        self._leak = self._leak * ~frames
-        self._surveyed = None
-
-    def starts(self, gains: Array) -> Array:
-        """Where each frame begins on the strongest path of those `gains`, in samples of the block."""
-        first = self._times(np.arange(1))[:, 0] - self.layout.row_times[0]
-        return np.asarray(first + strongest_delay(self.modem, gains))
 
     def finish(self) -> Tracked:
         """For steady frames: follow the phase through each, fit its channel, and demodulate its payload."""
@@ -229,10 +160,6 @@ class Tracker:
         if self._overlap is not None:
             self._overlap.remove(outputs, rows, self._cycles(rows))
 
-    def _cycles(self, rows: Array) -> Array:
-        """The mixer's phase in the middle of those rows."""
-        return np.asarray(self.mixer.cfo[:, None] * self._elapsed(rows))
-
     def _try_exact_timing(self) -> None:
         """A window on whole samples can take in the edges of its neighbours. Read between them, if that helps."""
         count = len(self.layout.known_rows)
@@ -256,31 +183,6 @@ class Tracker:
             error += min(abs(drift) * self.layout.length, 1) ** 2 / (6 * modem.carriers * modem.oversampling**2)
         has_guard_band = modem.alpha / modem.oversampling < 0.85
         return bool(has_guard_band and error > 0.01 * noise)
-
-    def _times(self, rows: Array) -> Array:
-        """Where the windows of those rows open. With a prefix, the one at mid-frame is on a whole sample."""
-        middle = self.layout.length // 2
-        pivot = self.origin + middle * (1 + self.clock)
-        pivot = np.rint(pivot) if self.modem.carriers > 1 and not self._stretched else pivot
-        times: Array = pivot[:, None] + (self.layout.row_times[rows] - middle) * (1 + self.clock[:, None])
-        return times
-
-    def _elapsed(self, rows: Array) -> Array:
-        """Samples from the mixer's reference to the middle of those rows."""
-        half = (self.modem.row_samples - self.modem.prefix - 1) / 2 if self.modem.carriers > 1 else 0
-        elapsed: Array = self._times(rows) + half - self.mixer.reference[:, None]
-        return elapsed
-
-    def demodulate(self, rows: Array) -> Array:
-        """The matched-filter outputs `(frames, rows, carriers)`, with the offsets known so far taken out."""
-        times = self._times(rows)
-        outputs = np.empty((*times.shape, self.modem.carriers), np.complex64)
-        for part in cache_slices(len(times), len(rows) * self.modem.row_samples):
-            stretch = 1 + self.clock[part] if self._stretched else None
-            outputs[part] = self.modem.demodulate(self.samples, times[part], self.mixer[part], stretch)
-        if self._leak.any():
-            outputs -= self._leak[:, None, None] * dc_response(self.modem, np.zeros(1))
-        return outputs
 
     def _demodulate_known(self, count: int) -> Array:
         received = self.demodulate(self.layout.known_rows[:count])
@@ -307,14 +209,6 @@ class Tracker:
             self.origin = self.origin + start
         moved: Array = np.maximum(np.abs(start), np.abs(start + growth * comparison.times[-1]))
         return moved
-
-    def follow_dc(self, comparison: Comparison) -> DcFit:
-        rows = self.layout.known_rows[: comparison.residual.shape[1] * self.layout.group_rows]
-        spin = phasor(-self.mixer.cfo[:, None] * (self._times(rows) - self.mixer.reference[:, None]))
-        fit = DcFit(self.layout, comparison, self.mixer.cfo, spin, self.known[0, : len(rows)] != 0, self._leak != 0)
-        self.mixer = replace(self.mixer, dc=self.mixer.dc + fit.dc)
-        self._leak = self._leak + fit.leak
-        return fit
 
     def _undo_rx_imbalance(self) -> None:
         """Without a carrier offset the image stays on its mirror carrier, and is left for a receiver to learn."""
