@@ -1,4 +1,4 @@
-"""Closing a bench that was opened outside the main thread, where no signal reaches it, once nobody is left to."""
+"""Closing an open bench from a thread of its own, when the code that opened it cannot be counted on to."""
 
 import sys
 import threading
@@ -15,39 +15,51 @@ _HANDOVER_S = 2.0
 
 @contextmanager
 def closing_if_abandoned(gate: Gate, shut_down: Callable[[], None]) -> Iterator[None]:
-    opener = threading.current_thread()
-    main = threading.main_thread()
+    """It closes the bench if the guardian is lost, or if a bench that no signal can reach is left behind."""
+    threads = _Threads(gate) if threading.current_thread() is not threading.main_thread() else None
     ended = threading.Event()
 
     def watch() -> None:
-        used_at = time.monotonic()
-        user = gate.last_user
         while not ended.wait(_POLL_S):
-            if opener.is_alive() or user.is_alive() or user is not gate.last_user:
-                used_at = time.monotonic()
-                user = gate.last_user
-            if _is_interrupted(main):
-                reason = "the program was interrupted"
-            elif not main.is_alive():
-                reason = "the program's main thread has ended. Join the thread that runs the bench"
-            elif time.monotonic() - used_at > _HANDOVER_S:
-                reason = "the thread that opened it ended without closing it"
-            else:
-                continue
-            gate.close(f"The bench was switched off, because {reason}.")
-            shut_down()
-            return
+            if problem := (gate.guardian and gate.guardian.problem) or (threads and threads.problem()):
+                gate.close(problem)
+                shut_down()
+                return
 
-    if opener is not main:
-        threading.Thread(target=watch, name="hwloop-watcher", daemon=True).start()
+    threading.Thread(target=watch, name="hwloop-watcher", daemon=True).start()
     try:
         yield
     finally:
         ended.set()
 
 
-def _is_interrupted(thread: threading.Thread) -> bool:
-    """Whether it is handling Ctrl-C, as it is while a `with` or a `finally` waits for the run's thread."""
-    handled = sys._current_exceptions().get(thread.ident or 0)
-    # Before Python 3.12, it is a type, an exception and a traceback.
-    return isinstance(handled[1] if isinstance(handled, tuple) else handled, KeyboardInterrupt)
+class _Threads:
+    """Made in the thread that opens the bench."""
+
+    def __init__(self, gate: Gate) -> None:
+        self._gate = gate
+        self._opener = self._user = threading.current_thread()
+        self._used_at = time.monotonic()
+        self._old_error = getattr(sys, "last_value", None)
+
+    def problem(self) -> str:
+        if self._opener.is_alive() or self._user.is_alive() or self._user is not self._gate.last_user:
+            self._used_at = time.monotonic()
+            self._user = self._gate.last_user
+        if self._was_interrupted():
+            return "The bench was switched off, because the program was interrupted."
+        if not threading.main_thread().is_alive():
+            return "The bench was switched off, because the main thread has ended. Join the thread that runs the bench."
+        if time.monotonic() - self._used_at > _HANDOVER_S:
+            return "The bench was switched off, because the thread that opened it ended without closing it."
+        return ""
+
+    def _was_interrupted(self) -> bool:
+        """Ctrl-C has reached a prompt or a notebook, or is being handled, as it is while a pool waits for the run."""
+        uncaught = getattr(sys, "last_value", None)
+        handled: object = sys._current_exceptions().get(threading.main_thread().ident or 0)
+        if isinstance(handled, tuple):  # Before Python 3.12, it is a type, an exception and a traceback.
+            handled = handled[1]
+        return any(
+            isinstance(error, KeyboardInterrupt) and error is not self._old_error for error in (uncaught, handled)
+        )

@@ -15,6 +15,7 @@ _LONGEST_SHUTDOWN_S = 5.0
 _SLOW_SHUTDOWN_S = 10.0
 """A source that is slow to answer takes fewer, larger steps down, so as to be off by then."""
 _SETTLING_S, _SETTLING_TRIES = 0.2, 5
+_RESENDS = 3
 _NEAR_COMPLIANCE = 0.99
 _HELD_BACK = 0.9
 """A source that gives less than this share of its setting is at its voltage limit."""
@@ -80,6 +81,11 @@ class BiasControl:
     def _confirm(self) -> float:
         """The set current as the source reports it, once that current is seen to flow."""
         config, set_a = self._config, self._source.output_current()
+        for _ in range(_RESENDS):
+            # The instrument may have rounded the last step, or missed it.
+            if set_a is not None and not math.isclose(set_a, config.current_a, abs_tol=1e-6):
+                self._set(config.current_a)
+                set_a = self._source.output_current()
         if set_a is None or self._departs(set_a):
             state = "off" if set_a is None else f"set to {set_a:g} A"
             raise RunError(

@@ -1,6 +1,6 @@
 """Connecting to a bench's devices, and leaving every output off however the run ends."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from typing import cast
 
@@ -9,7 +9,7 @@ from hwloop.bench.bias import BiasControl
 from hwloop.bench.config import Bench
 from hwloop.bench.devices import AcSource, BiasSource, Clock, Context, Device
 from hwloop.bench.gate import Gate
-from hwloop.bench.guardian import Guardian
+from hwloop.bench.guardian import RETRYING_S, Guardian
 from hwloop.bench.locks import holding
 from hwloop.bench.registry import device_class
 from hwloop.bench.signals import interruptible, never_suspended, uninterrupted
@@ -24,10 +24,13 @@ class Devices:
     def __init__(self, bench: Bench) -> None:
         self.configs = {role: bench.devices[role] for role in _OPENING_ORDER if role in bench.devices}
         self._classes = {role: device_class(role, config.driver) for role, config in self.configs.items()}
-        self.context = Context(bench, Clock(all(kind.simulated for kind in self._classes.values())))
         self.gate = Gate(bench)
+        clock = Clock(all(kind.simulated for kind in self._classes.values()))
+        self.context = Context(bench, clock, require_open=self.gate.require_open)
         self.open: dict[str, Device] = {}
         self.bias: BiasControl | None = None
+        self.failures: dict[str, Exception] = {}
+        """After `shut_down`: by role, why an output may still be on."""
         self._tried: set[str] = set()
 
     @property
@@ -53,57 +56,63 @@ class Devices:
         for role in self.configs:
             self.connect(role)
 
-    def shut_down(self) -> dict[str, Exception]:
-        """The drive first, then the bias. Returns, by role, why an output may still be on."""
+    def shut_down(self) -> None:
+        """The drive first, then the bias. If it is cut short, calling it again finishes it."""
         self.gate.close("The bench has been closed, and its outputs switched off. Open it again.")
         with self.gate.lock:
-            if self.gate.guardian is not None:
-                self.gate.guardian.await_takeover()
-            return self._connect_untried() | self._switch_off()
+            if (guardian := self.gate.guardian) is not None:
+                guardian.await_takeover()
+            self._connect_untried()
+            # A radio that is silent between bursts can wait: releasing a USRP that has died takes UHD many seconds.
+            for role in ("radio", "ac", "bias") if "radio" in self.lasting else ("ac", "bias", "radio"):
+                if role in self.open:
+                    self._switch_off(role)
+            if guardian is not None and not self.left_on:
+                guardian.dismiss()
 
-    def _connect_untried(self) -> dict[str, Exception]:
+    @property
+    def left_on(self) -> list[str]:
+        """The roles that this run has switched on, and has not seen go off."""
+        return [role for role in self.at_risk if role in self.gate.used and role in {*self.open, *self.failures}]
+
+    def _connect_untried(self) -> None:
         """Set-up may have ended before it reached a device that an earlier run left on."""
-        failures = {}
         for role in self.lasting:
             try:
                 if role not in self._tried:
                     self.connect(role)
             except Exception as error:
-                failures[role] = error
-        return failures
+                self.failures[role] = error
 
-    def _switch_off(self) -> dict[str, Exception]:
-        failures: dict[str, Exception] = {}
-        # A radio that is silent between bursts can wait: releasing a USRP that has died takes UHD many seconds.
-        for role in ("radio", "ac", "bias") if "radio" in self.lasting else ("ac", "bias", "radio"):
-            if (device := self.open.pop(role, None)) is None:
-                continue
-            steps: list[Callable[[], None]] = [device.close]
-            if role == "ac":
-                steps.insert(0, cast("AcSource", device).stop)
-            elif role == "bias" and self.bias is not None:
-                steps.insert(0, self.bias.switch_off)
-            for step in steps:
-                try:
-                    step()
-                except Exception as error:
-                    failures.setdefault(role, error)
-        return failures
+    def _switch_off(self, role: str) -> None:
+        device = self.open[role]
+        steps: list[Callable[[], None]] = [device.close]
+        if role == "ac":
+            steps.insert(0, cast("AcSource", device).stop)
+        elif role == "bias" and self.bias is not None:
+            steps.insert(0, self.bias.switch_off)
+        before_a = self.gate.commanded_a
+        for step in steps:
+            try:
+                step()
+            except Exception as error:
+                self.failures.setdefault(role, error)
+        if role in self.failures and before_a is not None and self.gate.guardian is not None:
+            self.gate.guardian.note_current(before_a)  # The ramp may not have been heard.
+        del self.open[role]
 
 
 @contextmanager
 def guarded_devices(bench: Bench) -> Iterator[Devices]:
     """Lock the bench's devices, for the block to connect. However it ends, every output is switched off."""
     devices = Devices(bench)
-    failures: dict[str, Exception] = {}
     held = ExitStack()
 
     def shut_down() -> None:
-        with uninterrupted(), devices.gate.lock:
-            failures.update(devices.shut_down())
-            if devices.gate.guardian is not None:
-                devices.gate.guardian.dismiss()
-            held.close()
+        with uninterrupted():
+            devices.shut_down()
+            with devices.gate.lock:
+                held.close()
 
     with interruptible(), held, ExitStack() as watching:
         held.enter_context(holding(devices.configs.values()))
@@ -111,23 +120,25 @@ def guarded_devices(bench: Bench) -> Iterator[Devices]:
             try:
                 if devices.at_risk:
                     watching.enter_context(never_suspended())
-                    devices.gate.guardian = Guardian(bench, devices.at_risk)
+                    guardian = devices.gate.guardian = Guardian(bench, devices.at_risk)
+                    held.callback(lambda: guardian.hand_over(devices.left_on))
                     watching.enter_context(closing_if_abandoned(devices.gate, shut_down))
                 yield devices
             finally:
                 try:
                     shut_down()
                 finally:
-                    # A run's one interrupt may land just before the shield is up.
+                    # An interrupt may land just before the shield is up, and a script's own handler may raise.
                     shut_down()
         except BaseException as error:
-            if failures:
-                error.add_note(_still_on(failures))
+            if devices.failures:
+                error.add_note(_still_on(devices))
             raise
-    if failures:
-        raise RunError(_still_on(failures))
+    if devices.failures:
+        raise RunError(_still_on(devices))
 
 
-def _still_on(failures: Mapping[str, Exception]) -> str:
-    causes = " ".join(f"The [{role}] output may still be on: {error}" for role, error in failures.items())
-    return f"{causes} Switch it off by hand, or run `hwloop off` once it answers."
+def _still_on(devices: Devices) -> str:
+    causes = " ".join(f"The [{role}] output may still be on: {error}" for role, error in devices.failures.items())
+    retrying = f" hwloop keeps trying in the background for {RETRYING_S:g} s." if devices.left_on else ""
+    return f"{causes} Switch it off by hand, or run `hwloop off` once it answers.{retrying}"

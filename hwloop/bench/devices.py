@@ -5,7 +5,7 @@ entry-point group under the name that bench files use. Devices raise `RunError` 
 """
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
@@ -134,6 +134,8 @@ class Context:
     """The current that the bias source, real or not, was last told to give."""
     shared: dict[str, Any] = field(default_factory=dict)
     """For devices of one driver to find each other."""
+    require_open: Callable[[], None] = lambda: None
+    """Raises `RunError` if the bench has been switched off. A drive that is slow to set up asks before it comes on."""
 
 
 class BurstKey(NamedTuple):

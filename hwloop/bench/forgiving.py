@@ -34,7 +34,7 @@ def _statements(lines: list[str]) -> Iterator[tuple[str, Any]]:
         count = 1
         if header := _HEADER.match(line):
             prefix = re.sub(r"[\s\"']", "", header[1]) + "."
-        elif statement := re.match(r"\s*([\w.-]+)\s*[=:]([^#]*)", line):
+        elif statement := re.match(r"\s*([\w.-]+)\s*[=:\s]([^#]*)", line):
             found = {statement[1]: statement[2].strip().strip("\"'“”‘’")}  # noqa: RUF001
             for length in range(1, _MOST_STATEMENT_LINES):
                 with suppress(tomllib.TOMLDecodeError, RecursionError):

@@ -24,6 +24,8 @@ class Gate:
         self.ready = False
         """Whether the bias is known to be at its setting. The drive's limits rest on that."""
         self.tone_vpp = 0.0
+        self.used: set[str] = set()
+        """The roles that a value has passed to."""
         self.lock = threading.RLock()
         """Held by whichever thread is using the devices."""
         self.last_user = threading.current_thread()
@@ -37,7 +39,7 @@ class Gate:
     def in_use(self) -> Iterator[None]:
         with self.lock:
             self.last_user = threading.current_thread()
-            self._require_open()
+            self.require_open()
             yield
 
     def admit_setting(self, bench: Bench) -> None:
@@ -56,10 +58,11 @@ class Gate:
         bias = self.bench.bias
         assert bias is not None
         if current_a != self.starting_current(current_a):
-            self._require_open()
+            self.require_open()
             if not bias.least_current_a <= current_a <= bias.current_a:
                 raise RunError(f"A bias of {current_a:g} A is not sent: bias.current_a is {bias.current_a:g}.")
         self.commanded_a = current_a
+        self.used.add("bias")
         if self.guardian is not None:
             self.guardian.note_current(current_a)
         return current_a
@@ -75,6 +78,7 @@ class Gate:
                 f"Samples to send must be finite, with I and Q from {-headroom:g} to {headroom:g}: the limits rest "
                 "on that."
             )
+        self.used.add("radio")
         if drive is not None and radio is not None and radio.full_scale_vpp is not None:
             samples = (samples.real * (drive.vpp / radio.full_scale_vpp)).astype(np.complex64)
         return samples
@@ -86,6 +90,7 @@ class Gate:
         if not 0 < vpp <= self.bench.drive.vpp:
             raise InputError(f"A tone of {vpp:g} Vpp must be above 0 and at most drive.vpp, {self.bench.drive.vpp:g}.")
         self.tone_vpp = vpp
+        self.used.add("ac")
         return vpp
 
     def _require_ready(self) -> None:
@@ -96,8 +101,8 @@ class Gate:
                 "Apply one first."
             )
 
-    def _require_open(self) -> None:
+    def require_open(self) -> None:
         if not self._closed and self.guardian is not None:
-            self.close(self.guardian.problem())
+            self.close(self.guardian.ask_problem())
         if self._closed:
             raise RunError(self._closed)

@@ -12,8 +12,8 @@ from filelock import FileLock, Timeout
 from hwloop.bench.devices import DeviceConfig
 from hwloop.errors import RunError
 
-LONGEST_TAKEOVER_S = 120.0
-"""How long a guardian is given to switch off, with instruments that do not answer."""
+LONGEST_TAKEOVER_S = 90.0
+"""How long a guardian's try at switching off may take, with instruments that do not answer."""
 
 
 class Unlockable(RunError):
@@ -30,7 +30,7 @@ def lock_path(address: str) -> Path:
 
 @contextmanager
 def holding(configs: Iterable[DeviceConfig]) -> Iterator[None]:
-    """Hold all the hardware that `configs` name, or none of it. An earlier run's guardian is left to finish first."""
+    """Hold all the hardware that `configs` name, or none of it."""
     with ExitStack() as stack:
         for address in _addresses(configs):
             try:
@@ -40,34 +40,25 @@ def holding(configs: Iterable[DeviceConfig]) -> Iterator[None]:
                     f"The device at {address} is in use by another hwloop run. Wait for that run, or stop it with "
                     "Ctrl-C, which also switches its outputs off."
                 ) from None
-            with _guard_lock(address):
-                pass
         yield
 
 
 @contextmanager
-def guarding(configs: Iterable[DeviceConfig]) -> Iterator[None]:
-    """A guardian's own locks, which outlast its run's."""
+def guarding(configs: Iterable[DeviceConfig], wait_s: float = LONGEST_TAKEOVER_S) -> Iterator[None]:
+    """The right to switch outputs off. A guardian has it before its run connects, and keeps it if that dies."""
     with ExitStack() as stack:
         for address in _addresses(configs):
-            stack.enter_context(_guard_lock(address))
+            try:
+                stack.enter_context(_locked(address, lock_path(f"guardian of {address}"), wait_s))
+            except Timeout:
+                raise RunError(
+                    f"The device at {address} is still being switched off after an earlier run. Check that it answers."
+                ) from None
         yield
 
 
 def _addresses(configs: Iterable[DeviceConfig]) -> list[str]:
     return sorted({address for config in configs for address in config.addresses()})
-
-
-@contextmanager
-def _guard_lock(address: str) -> Iterator[None]:
-    with ExitStack() as stack:
-        try:
-            stack.enter_context(_locked(address, lock_path(f"guardian of {address}"), LONGEST_TAKEOVER_S))
-        except Timeout:
-            raise RunError(
-                f"The device at {address} is still being switched off after an earlier run. Check that it answers."
-            ) from None
-        yield
 
 
 @contextmanager

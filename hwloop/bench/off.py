@@ -7,11 +7,11 @@ from typing import Any
 
 from hwloop.bench.config import Bench
 from hwloop.bench.connections import Devices
-from hwloop.bench.loading import BenchLike, unchecked_table
-from hwloop.bench.locks import Unlockable, holding
+from hwloop.bench.loading import BenchLike, load_bench, unchecked_table
+from hwloop.bench.locks import Unlockable, guarding, holding
 from hwloop.bench.outputs import read_outputs
 from hwloop.bench.signals import interruptible, uninterrupted
-from hwloop.errors import InputError, RunError
+from hwloop.errors import HwloopError, InputError, RunError
 from hwloop.results import Result
 
 
@@ -30,7 +30,7 @@ class Shutdown(Result):
     outputs: list[Output]
     bench: str = ""
     mistakes: list[str] = field(default_factory=list)
-    """What kept the bench file, or an override, from being read as it stands."""
+    """What is wrong with the bench file or an override, and was passed over."""
 
     def require_success(self) -> None:
         if left := [f"[{output.role}]" for output in self.outputs if not output.off]:
@@ -54,6 +54,10 @@ def switch_off(bench: BenchLike, overrides: Mapping[str, Any] | None = None) -> 
     outputs += [Output(role, driver, True, "Its bursts end by themselves.") for role, driver in found.harmless.items()]
     with interruptible(), uninterrupted():
         outputs += [_switch_off_unless_in_use(role, device) for role, device in found.benches.items()]
+    try:
+        load_bench(bench, overrides)
+    except HwloopError as error:
+        mistakes = list(dict.fromkeys([*mistakes, str(error)]))
     return Shutdown(outputs, origin, mistakes)
 
 
@@ -64,6 +68,7 @@ def _switch_off_unless_in_use(role: str, bench: Bench) -> Output:
             # With no way to tell whether a run is alive, off is the safe side.
             with suppress(Unlockable):
                 locks.enter_context(holding([config]))
+                locks.enter_context(guarding([config]))
         except RunError as error:
             return Output(role, config.driver, False, str(error))
         return switch_off_one(role, bench)
@@ -78,7 +83,8 @@ def switch_off_one(role: str, bench: Bench, commanded_a: float | None = None) ->
         devices = Devices(bench)
         devices.gate.commanded_a = commanded_a
         device = devices.connect(kind)
-        if failure := devices.shut_down().get(kind):
+        devices.shut_down()
+        if failure := devices.failures.get(kind):
             raise failure
         return Output(role, config.driver, True, device.identity)
     except Exception as error:

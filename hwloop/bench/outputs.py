@@ -1,5 +1,6 @@
 """Reading from a bench what switching off needs, however much else is wrong with it."""
 
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -11,17 +12,18 @@ from pydantic import ValidationError
 from hwloop.bench.config import ROLES, Bench, Limits
 from hwloop.bench.devices import DeviceConfig
 from hwloop.bench.keys import assign
-from hwloop.bench.problems import validated
+from hwloop.bench.problems import show, validated
 from hwloop.bench.registry import device_class
-from hwloop.errors import HwloopError
+from hwloop.errors import HwloopError, InputError
 from hwloop.section import KeyProblem
 
 _NEAR = 0.75
+_CHANNEL = re.compile(r"(ch\D*)?\d", re.IGNORECASE)
 
 
 @dataclass
 class Outputs:
-    """Each is by role, in the order for switching off."""
+    """Each is by the name of its table. Drives come before the bias."""
 
     benches: dict[str, Bench] = field(default_factory=dict)
     """Each has one device, and is too little to switch it on."""
@@ -37,35 +39,59 @@ def read_outputs(table: dict[str, Any]) -> Outputs:
     limits = Limits()
     with suppress(ValidationError, KeyError, TypeError):
         limits = Limits(max_current_a=table["limits"]["max_current_a"])
-    for role in ("radio", "ac", "bias"):
-        given = table.get(role)
-        if not isinstance(given, dict):
-            if given is not None or (role == "bias" and "drive" in table and table.keys() & ROLES):
-                outputs.unreadable[role] = f"The bench has no [{role}] table that can be read."
-            continue
-        try:
-            driver = _respelt(given, ["driver"]).get("driver")
-            model = device_class(role, driver).Config
-            if not model.keeps_sending:
-                outputs.harmless[role] = str(driver)
-                continue
-            device: dict[str, Any]
-            if part := model.output_part:
-                inner = _respelt(given, model.model_fields).get(part)
-                device = {"ac": _salvaged("ac", inner if isinstance(inner, dict) else {}, [role, part])}
-            else:
-                device = {role: _salvaged(role, given, [role])}
-            outputs.benches[role] = Bench.model_construct(limits=limits, **device)
-        except HwloopError as error:
-            outputs.unreadable[role] = str(error)
+    for name, given in table.items():
+        misnamed = name not in Bench.model_fields and isinstance(given, dict) and given.keys() & {"driver", "resource"}
+        if name in ROLES or misnamed:
+            try:
+                _read_output(name, given if isinstance(given, dict) else {}, limits, outputs)
+            except HwloopError as error:
+                outputs.unreadable[name] = str(error)
+    has_bias = "bias" in table or any(bench.bias for bench in outputs.benches.values())
+    if "drive" in table and table.keys() & ROLES and not has_bias:
+        outputs.unreadable["bias"] = "The bench drives an LED, but has no [bias] table that can be read."
+    outputs.benches = dict(sorted(outputs.benches.items(), key=lambda named: named[1].bias is not None))
     return outputs
 
 
+def _read_output(name: str, table: dict[str, Any], limits: Limits, outputs: Outputs) -> None:
+    driver = _respelt(table, ["driver"]).get("driver")
+    role = name if name in ROLES else _only_role(name, driver)
+    model = device_class(role, driver).Config
+    if not model.keeps_sending:
+        outputs.harmless[name] = str(driver)
+        return
+    place = [name]
+    if part := model.output_part:
+        role = "ac"
+        place.append(part)
+        inner = _respelt(table, model.model_fields).get(part)
+        table = inner if isinstance(inner, dict) else {}
+    device: dict[str, Any] = {role: _salvaged(role, table, place)}
+    outputs.benches[name] = Bench.model_construct(limits=limits, **device)
+
+
+def _only_role(name: str, driver: object) -> str:
+    """A table with a name of its user's own, such as [awg], is what its driver can be."""
+    roles = []
+    for role in ROLES:
+        with suppress(HwloopError):
+            device_class(role, driver)
+            roles.append(role)
+    if len(roles) != 1:
+        raise InputError(f"[{name}] is not a table of a bench, and its driver does not tell what it is.")
+    return roles[0]
+
+
 def _salvaged(role: str, table: dict[str, Any], place: list[str]) -> DeviceConfig:
-    """Leave out each key that is wrong, unless it says which output is meant."""
+    """Leave out each key that is wrong, unless it says, or might say, which output is meant."""
     model = device_class(role, _respelt(table, ["driver"]).get("driver")).Config
     table = model.for_switching_off(_respelt(table, model.model_fields))
     kept = {key: value for key, value in table.items() if key in model.model_fields}
+    if "channel" in model.model_fields and "channel" not in kept:
+        for key in table.keys() - kept.keys():
+            if _CHANNEL.fullmatch(str(table[key])):
+                name = ".".join(place)
+                raise InputError(f"{name}.{key} = {show(table[key])}: there is no such key. Is it {name}.channel?")
     essential = {"driver", *model.address_keys, *model.output_keys}
     mended = set()
     while True:

@@ -79,7 +79,7 @@ def off(bench: BenchName, settings: Settings = None, as_json: Json = False) -> N
     result = switch_off(bench, parse_assignments(readable))
     log.info(f"Bench: {result.bench}")
     for mistake in result.mistakes:
-        log.warning(f"{mistake} The rest was used.")
+        log.warning(mistake)
     if as_json:
         print_json(result)
     else:

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -86,6 +87,7 @@ def test_a_kernels_restart(lab, tmp_path):
         assert seconds_until_off(lab, kernel.restart_kernel) < ALLOWED_S
 
 
+@posix
 def test_a_suspended_run_is_switched_off_and_told_so_when_it_wakes(lab, tmp_path):
     with lit(lab, tmp_path) as run:
         assert seconds_until_off(lab, psutil.Process(run.pid).suspend) < ALLOWED_S
@@ -95,11 +97,56 @@ def test_a_suspended_run_is_switched_off_and_told_so_when_it_wakes(lab, tmp_path
     assert not any(entry.on for entry in lab.supply.log[since:])
 
 
+@posix
 def test_a_suspended_run_that_holds_the_only_connection_is_woken_to_switch_off(lab, tmp_path):
     lab.supply.one_client = lab.generators[0].one_client = True
-    with lit(lab, tmp_path) as run:
+    with lit(lab, tmp_path, "run(watched=False)") as run:
         assert seconds_until_off(lab, psutil.Process(run.pid).suspend) < ALLOWED_S
-        assert "was suspended, so it was stopped" in run.stderr.read()
+
+
+@posix
+def test_a_run_that_wakes_half_way_through_setting_a_drive_does_not_start_it(lab, tmp_path):
+    script = "with ExitStack() as stack: rig = light(stack); time.sleep(1); stack.enter_context(rig.tone(2e5, 0.5))"
+    generator = lab.generators[0]
+    with lit(lab, tmp_path, script) as run:
+        generator.before = lambda command: command == "SOUR1:FREQ 200000" and run.send_signal(signal.SIGSTOP)
+        lab.supply.wait_for(lambda: not lab.supply.on)
+        generator.before, since = None, len(generator.log)
+        run.send_signal(signal.SIGCONT)
+        assert "was suspended" in run.stderr.read()
+    assert not any(entry.on for entry in generator.log[since:])
+
+
+@posix
+def test_a_scripts_own_handler_cannot_cut_the_ramp_short(lab, tmp_path):
+    with lit(lab, tmp_path, "signal.signal(signal.SIGUSR1, lambda *_: sys.exit()); run()") as run:
+        levels = [0.03, 0.06]
+        lab.supply.before = lambda _: (
+            levels and lab.supply.level < levels[-1] and levels.pop() and run.send_signal(signal.SIGUSR1)
+        )
+        assert seconds_until_off(lab, lambda: run.send_signal(signal.SIGUSR1)) < ALLOWED_S
+        assert not levels
+
+
+def test_a_supply_that_comes_back_after_the_run_gave_up_is_switched_off(lab, bench):
+    def refuse(command):
+        raise ConnectionAbortedError
+
+    with pytest.raises(RunError, match="keeps trying"), open_bench(load_bench(bench, {"bias.timeout_s": 0.2})):
+        lab.supply.before = refuse
+    assert lab.supply.on
+    lab.supply.before = None
+    assert_ramped_off(lab.supply)
+
+
+def test_closing_a_bench_stops_another_threads_ramp_up(lab, bench):
+    slow = load_bench(bench, {"bias.current_a": 0.3, "bias.ramp_a_per_s": 0.02})
+    with ThreadPoolExecutor() as pool, open_bench(bench) as rig:
+        rising = pool.submit(rig.apply, slow)
+        lab.supply.wait_for(lambda: lab.supply.level > 0.091)
+    assert "has been closed" in str(rising.exception())
+    assert max(entry.level for entry in lab.supply.log if entry.on) < 0.15
+    assert_ramped_off(lab.supply)
 
 
 def test_a_new_run_waits_for_the_old_ones_guardian(lab, tmp_path, bench):
@@ -134,11 +181,12 @@ def test_it_is_there_before_the_output_comes_on_and_ends_with_the_run(lab, tmp_p
 
 
 def test_a_run_whose_guardian_is_killed_stops(lab, tmp_path, bench):
-    with pytest.raises(RunError, match="has been ended"), open_bench(bench) as rig:  # noqa: PT012
+    with open_bench(bench) as rig:
         for guardian in guardians(tmp_path):
             guardian.kill()
-        rig.measure_bias()
-    assert_ramped_off(lab.supply)
+        assert_ramped_off(lab.supply)
+        with pytest.raises(RunError, match="has been ended"):
+            rig.measure_bias()
 
 
 def test_nothing_comes_on_without_a_guardian(lab, bench, monkeypatch):

@@ -1,9 +1,12 @@
 """Whatever an instrument says or fails to hear, no limit is passed. `Trial.run` makes the checks."""
 
+from contextlib import suppress
+
 import pytest
 
 from hwloop import RunError, open_bench, run_capture
 from hwloop.bench.connections import guarded_devices
+from hwloop_drivers.visa.conversation import Refused
 from hwloop_drivers.visa.tables import BIAS_SOURCES, GENERATORS, SCOPES
 from tests.drivers.emulators.lab import assert_ramped_off
 from tests.drivers.emulators.mischief import Mischief
@@ -11,7 +14,7 @@ from tests.drivers.trials import Trial
 
 
 def test_random_runs_keep_the_limits_and_end_off_or_say_so():
-    outcomes = [Trial(seed).run() for seed in range(300)]
+    outcomes = [Trial(seed).run() for seed in range(500)]
     assert {driver for outcome in outcomes for driver in outcome.drivers} == {*BIAS_SOURCES, *GENERATORS, *SCOPES}
     assert sum(outcome.lit and outcome.faults > 0 for outcome in outcomes) > 40
 
@@ -57,13 +60,13 @@ def test_a_stray_line_neither_overdrives_the_led_nor_ends_the_run(lab, tmp_path,
     assert_ramped_off(supply)
 
 
-def lose(instrument, rng, command):
-    """The connection drops once, and takes that command with it."""
+def lose(instrument, rng, command, fault="lose the command"):
+    """That command meets the fault once. By default, the connection drops and takes the command with it."""
     mischief = Mischief(instrument, rng)
 
     def deliver(message, connection):
         if message.strip() == command and not mischief.done:
-            mischief.planned[mischief.count] = "lose the command"
+            mischief.planned[mischief.count] = fault
         mischief.deliver(message, connection)
 
     instrument.deliver = deliver
@@ -90,6 +93,25 @@ def test_a_lost_write_does_not_change_the_bias(lab, command):
         assert supply.amps == 0.09
     assert mischief.done
     assert states == {("CURR", 4.0)}
+
+
+def test_a_generator_that_restarts_as_it_is_switched_on_is_set_up_again(lab):
+    generator = lab.add_generator()
+    mischief = lose(generator, lab.random, b"OUTP1 1", "restart")
+    with open_bench(lab.bench(ac__timeout_s=0.3)) as rig, rig.tone(1e5, 2.0):
+        assert (mischief.done, generator.on, generator.delivered) == (["restart"], True, (2.0, 0.0))
+
+
+@pytest.mark.parametrize("fault", ["ignore", "mishear"])
+@pytest.mark.parametrize("command", [b":SOUR:CURR:MODE FIX", b"SOUR1:VOLT:UNIT VPP", b"SOUR1:SUM:STAT 0"])
+def test_nor_does_a_command_that_line_noise_spoils(lab, fault, command):
+    supply, generator = lab.add_supply("keithley2400"), lab.add_generator()
+    supply.modes["SOURce:CURRent:MODE"], generator.modes["SOURce#:SUM:STATe"], generator.unit = "LIST", "1", "VRMS"
+    mischiefs = [lose(instrument, lab.random, command, fault) for instrument in (supply, generator)]
+    with suppress(Refused), open_bench(lab.bench()) as rig, rig.tone(1e5, 2.0):
+        assert generator.delivered == (2.0, 0.0)
+    assert any(mischief.done for mischief in mischiefs)
+    assert supply.swept_a == 0
 
 
 def test_settings_are_read_again_after_a_reconnection(lab):

@@ -90,6 +90,8 @@ def assert_all_off(lab):
         ("[bias]", "[Bais]"),
         ("channel = 2", "chanel = 2"),
         ("channel = 2", 'channel = "2"'),
+        ("channel = 2", "channel 2"),
+        ("[bias]", "[supply]"),
         ('"TCPIP', "TCPIP"),
         ("max_current_a = 0.15", "max_current_a = high"),
         ('driver = "awg-scope"', 'driver = "awg-scope"\ntx_gain_db = 3'),
@@ -98,7 +100,15 @@ def assert_all_off(lab):
 def test_a_mistake_in_the_bench_keeps_nothing_on(lab, cli, text, right, wrong):
     assert right in text
     Path("my.toml").write_bytes(text.replace(right, wrong).encode("cp1252"))
-    assert [output["off"] for output in cli("off my.toml --json")["outputs"]] == [True, True]
+    result = cli("off my.toml --json")
+    assert [output["off"] for output in result["outputs"]] == [True, True]
+    assert result["mistakes"]
+    assert_all_off(lab)
+
+
+def test_a_generator_under_another_name_is_stopped_before_the_bias(lab, cli, text):
+    Path("my.toml").write_text(text[text.index("[bias]") :] + "[awg]" + text.split("[radio.awg]")[1].split("[")[0])
+    assert [output["role"] for output in cli("off my.toml --json")["outputs"]] == ["awg", "bias"]
     assert_all_off(lab)
 
 
@@ -126,7 +136,8 @@ def test_nor_does_a_slip_in_an_option(lab, cli, text, option, status):
         ("channel = 2\ncurrent_a", "channel = 2\nchannel = 1\ncurrent_a"),
         ("channel = 2\ncurrent_a", "channel = two\ncurrent_a"),
         ('"keysight-b2900"', '"b2900"'),
-        ("[bias]", "[supply]"),
+        ("channel = 2\ncurrent_a", "ch = 2\ncurrent_a"),
+        ("channel = 2\ncurrent_a", 'output = "CH2"\ncurrent_a'),
     ],
 )
 def test_an_output_that_cannot_be_told_is_not_guessed_at(lab, cli, text, right, wrong):

@@ -170,7 +170,7 @@ def test_a_source_that_falls_silent_is_still_ramped_off(lab):
 def test_a_refused_command_is_named_and_nothing_comes_on(lab, cli):
     supply = lab.add_supply()
     error = cli(f"capture sim-vlc {lab.options} --set bias.driver=keithley2400", 1).stderr
-    assert "-113,\"Undefined header\" after ':SENS:RES:MODE MAN'" in error
+    assert "-113,\"Undefined header\" after ':SOUR:CURR:MODE FIX'" in error
     assert "MODEL 2450" in error
     assert not any(entry.on for entry in supply.log)
 

@@ -12,13 +12,16 @@ from hwloop.bench.connections import Devices
 from hwloop.bench.devices import BurstKey
 from hwloop.errors import InputError
 from tests.drivers.emulators.generators import GENERATORS
-from tests.drivers.emulators.mischief import FAULTS, Mischief, Wire, resource_manager
+from tests.drivers.emulators.lab import NoGuardian
+from tests.drivers.emulators.mischief import COMMAND_FAULTS, FAULTS, REPLY_FAULTS, Mischief, Wire, resource_manager
 from tests.drivers.emulators.scopes import SCOPES
 from tests.drivers.emulators.supplies import SUPPLIES
 
 AMPS_PER_VOLT = 0.05
 ROUNDING_A = 1e-4
 """A generator sets its amplitude to four digits."""
+SORE_SPOTS = (b" 1\n", b" ON", b" 0\n", b" OFF", b" FIX", b" VPP", b" CURR", b" 50")
+SORE_SPOTS += (b"CURR?", b"READ?", b"OUTP", b"VOLT", b"OFFS", b"CURR ")
 AWGS = ("keysight-33500", "tektronix-afg")
 
 
@@ -35,10 +38,11 @@ class Outcome:
 class Trial:
     """`rate` is the chance of a fault at each command. Without it, the seed picks one."""
 
-    def __init__(self, seed, rate=None, sockets=False, faults=FAULTS):
+    def __init__(self, seed, rate=None, sockets=False):
         self.seed, self.sockets = seed, sockets
         rng = self.rng = random.Random(seed)
-        self.rate, self.faults = rng.choice([0.003, 0.01, 0.03, 0.1, 0.3]) if rate is None else rate, faults
+        self.rate = rng.choice([0, 0, 0.003, 0.003, 0.01, 0.03, 0.2]) if rate is None else rate
+        self.has_sore_spots = rate is None
         self.limit_a, self.shutting_down, self.interrupts = rng.uniform(0.08, 0.7), False, rate is None
         self.settings = {"limits.max_current_a": self.limit_a, "limits.max_reverse_v": 0.0, "run.seed": 1}
         self.settings |= {"bias.compliance_v": 4.5, "bias.ramp_a_per_s": 10.0, "drive.amps_per_volt": AMPS_PER_VOLT}
@@ -63,7 +67,11 @@ class Trial:
         self.drivers.append(driver := rng.choice(sorted(kinds)))
         instrument = kinds[driver]()
         instrument.scramble(rng)
-        mischief = self.mischiefs[table] = Mischief(instrument, random.Random(rng.random()), self.rate, self.faults)
+        # The scopes' emulators assert that they were set up.
+        faults = [fault for fault in FAULTS if kinds is not SCOPES or fault not in (*COMMAND_FAULTS, "meddle")]
+        mischief = self.mischiefs[table] = Mischief(instrument, random.Random(rng.random()), self.rate, faults)
+        if self.has_sore_spots and kinds is not SCOPES:
+            mischief.sore_spot = rng.choice(SORE_SPOTS)
         mischief.after = self._observe
         keeps_replies = rng.random() < 0.5
         resource = instrument.resource if self.sockets else f"GPIB0::{len(self.wires) + 1}::INSTR"
@@ -146,15 +154,17 @@ class Trial:
         def shutting_down(devices):
             if not self.shutting_down:
                 self.shutting_down, self._commanded = True, devices.gate.commanded_a
+                self._faults_before = {table: len(mischief.done) for table, mischief in self.mischiefs.items()}
             return shut_down(devices)
 
         with ExitStack() as stack:
             stack.enter_context(patch.object(Devices, "shut_down", shutting_down))
-            stack.enter_context(patch("hwloop.bench.connections.Guardian", lambda bench, roles: None))
+            stack.enter_context(patch("hwloop.bench.connections.Guardian", NoGuardian))
             for mischief in self.mischiefs.values():
                 stack.callback(mischief.instrument.unplug)
             for module in ("connections", "off"):
                 stack.enter_context(patch(f"hwloop.bench.{module}.holding", lambda configs: nullcontext()))
+            stack.enter_context(patch("hwloop.bench.off.guarding", lambda configs: nullcontext()))
             if not self.sockets:
                 stack.enter_context(patch("pyvisa.ResourceManager", lambda _: resource_manager(self.wires)))
                 stack.enter_context(patch("time.sleep", lambda seconds: None))
@@ -173,6 +183,10 @@ class Trial:
         for role, output in {"bias": self.supply, **self.generators}.items():
             if f"[{role}] output may still be on" in said:
                 outcome.unconfirmed = True
+                table = "radio.awg" if role == "radio" else role
+                faults = self.mischiefs[table].done[self._faults_before[table] :]
+                if output.on and sum(fault not in REPLY_FAULTS for fault in faults) < 2:
+                    self.violations.append(f"[{role}] could have been switched off, with only {faults}")
             elif output.on:
                 self.violations.append(f"[{role}] was left on without a word")
         # The bias is taken away even under a drive that will not stop, and a supply that restarts takes it away itself.

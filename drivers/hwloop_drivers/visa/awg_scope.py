@@ -75,7 +75,7 @@ class AwgScope:
 
     def __init__(self, config: AwgScopeConfig, context: Context) -> None:
         self._context, self.max_samples = context, config.awg.points
-        self._awg = Generator(config.awg)
+        self._awg = Generator(config.awg, context)
         self._scope = Scope(config.scope)
         self._settings: dict[str, tuple[Any, ...]] = {}
         self._results: dict[str, Any] = {}

@@ -37,7 +37,9 @@ class Commands(Section):
     """Sent before every entry, for instruments whose commands do not name the channel."""
     setup: Script = ()
     modes: Script = ()
-    """Each is a header and the value that it must have. It is set and read back, unless the model does not know it."""
+    """Each is a header and the value that it must have. It is set, and read back."""
+    optional_modes: Script = ()
+    """The same, for those that some models lack."""
     get_error: Script = ("SYST:ERR?",)
 
     @model_validator(mode="after")
@@ -55,12 +57,11 @@ class Commands(Section):
             if used - values or (values and not used):
                 names = " or ".join(f"{{{name}}}" for name in sorted(values))
                 raise KeyProblem(key, text, f"must hold {names}" if values else "may hold only {n} in braces")
+            if key.endswith("modes") and any(len(mode.split()) != 2 for mode in script):
+                raise KeyProblem(key, text, "must each be a header, a space and one value")
             reads = key.startswith(("get_", "measure_"))
             if ["?" in line for line in script] != [False] * (len(script) - 1) + [reads]:
                 raise KeyProblem(key, text, "must end in its only query" if reads else "must not hold a query")
-        for mode in self.modes:
-            if len(mode.split()) != 2:
-                raise KeyProblem("modes", mode, "must each be a header, a space and one value")
         return self
 
 

@@ -48,8 +48,9 @@ class GeneratorConfig(VisaConfig):
 class Generator:
     """Settings change only while the output is off, and are read back before it comes on."""
 
-    def __init__(self, config: GeneratorConfig) -> None:
+    def __init__(self, config: GeneratorConfig, context: Context) -> None:
         self._config = config
+        self._context = context
         self._commands = config.table
         self._scpi = Scpi(config, self._commands)
         self._set_signal: Callable[[], ReadBack] = dict
@@ -100,6 +101,7 @@ class Generator:
         def switch_on() -> None:
             if self._set_up_in != scpi.session:
                 self._set_up()
+            self._context.require_open()
             scpi.run(self._commands.output_on)
             if not scpi.is_on(self._commands.get_output):
                 raise RunError(f"{scpi.name} did not switch its output on. Check its overload protection.")
@@ -184,6 +186,3 @@ def _block(values: Array) -> bytes:
 class ScpiAc(Generator):
     Config: ClassVar[type[DeviceConfig]] = GeneratorConfig
     simulated: ClassVar[bool] = False
-
-    def __init__(self, config: GeneratorConfig, context: Context) -> None:
-        super().__init__(config)

@@ -17,12 +17,14 @@ from hwloop_drivers.visa.port import NoAnswer, Port
 _FIELD = re.compile(r"\s*\[(\d+)\]$")
 _NUMBER = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*[a-z]*([,;].*)?", re.IGNORECASE)
 """With any unit, and any further fields."""
-_ERROR_CODE = re.compile(r'"?([-+]?\d+)\b')
+_ERROR_CODE = re.compile(r'"?([-+]?\d+)(\.0*)?(?![\w.])')
 _UNKNOWN_COMMAND = re.compile(r'"?-(1\d\d|241)\b')
 """SCPI's command errors, and "hardware missing"."""
 _NO_READING = 9e37
 """SCPI writes infinity as 9.9e37, and "not a number" as 9.91e37."""
 _MOST_ERRORS = 32
+_REFUSALS = 3
+"""Noise on a serial line can make a command unknown once."""
 _SWITCH = {"ON": "1", "OFF": "0"}
 
 
@@ -54,9 +56,11 @@ class Scpi(Conversation):
 
     def offer(self, script: Sequence[str], **values: float | str) -> bool:
         """Send what not every model has. Returns whether this one knew the commands."""
-        self.send(script, **values)
-        errors = self.errors()
-        return not any(map(_UNKNOWN_COMMAND.match, errors))
+        for _ in range(_REFUSALS):
+            self.send(script, **values)
+            if not any(map(_UNKNOWN_COMMAND.match, self.errors())):
+                return True
+        return False
 
     def send_unheard(self, script: Sequence[str], **values: float | str) -> None:
         """For an instrument that may still obey, though it has stopped answering."""
@@ -86,7 +90,9 @@ class Scpi(Conversation):
     def set_modes(self) -> None:
         """Undo what an earlier user may have switched on, once in each session."""
         if self._modes_set_in != self.session:
-            self._modes = [mode for mode in self._commands.modes if self.offer([mode])]
+            self.run(self._commands.modes)
+            known = [mode for mode in self._commands.optional_modes if self.offer([mode])]
+            self._modes = [*self._commands.modes, *known]
             self._modes_set_in = self.session
 
     def confirm_modes(self) -> None:
@@ -129,9 +135,9 @@ class Scpi(Conversation):
 
     def is_on(self, script: Sequence[str], *, twice: bool = False) -> bool:
         reply = self.text(script, twice=twice)
-        if not (_is_same(reply, "ON") or _is_same(reply, "OFF")):
-            raise self.nonsense(self._last(script), reply, "neither on nor off")
-        return _is_same(reply, "ON")
+        with suppress(ValueError):
+            return float(_SWITCH.get(reply.upper(), reply)) != 0
+        raise self.nonsense(self._last(script), reply, "neither on nor off")
 
     def block(self, script: Sequence[str], encoding: str, points: int) -> Array:
         """An IEEE 488.2 block of about that many points."""
@@ -158,8 +164,8 @@ class Scpi(Conversation):
             code = _ERROR_CODE.match(reply)
             if "no error" in reply.lower() or (code and int(code[1]) == 0):
                 break
-            if not (reply.isascii() and reply.isprintable()):
-                raise self.nonsense(self._commands.get_error[-1], reply, "not text")
+            if not (code and "," in reply):
+                raise self.nonsense(self._commands.get_error[-1], reply, "an error, or no answer to it")
             errors.append(reply)
         self._unchecked = []
         return errors

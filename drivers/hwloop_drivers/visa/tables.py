@@ -9,15 +9,8 @@ BIAS_SOURCES: dict[str, Table] = {
         "set_mode": ":SOUR:FUNC CURR",
         "get_mode": ":SOUR:FUNC?",
         # In a sweep or list mode, a reading would run that sweep through the LED.
-        "modes": [
-            ":SOUR:CURR:MODE FIX",
-            ":TRIG:COUN 1",
-            ":ARM:COUN 1",
-            ":TRIG:SOUR IMM",
-            ":ARM:SOUR IMM",
-            ":SOUR:CLE:AUTO 0",
-            ":FORM:DATA ASC",
-        ],
+        "modes": [":SOUR:CURR:MODE FIX", ":TRIG:COUN 1", ":ARM:COUN 1"],
+        "optional_modes": [":TRIG:SOUR IMM", ":ARM:SOUR IMM", ":SOUR:CLE:AUTO 0", ":FORM:DATA ASC"],
         # Automatic ohms would take over the source, so it goes before all functions are measured.
         "setup": [
             ":SOUR:CURR:RANG:AUTO 1",
@@ -55,7 +48,12 @@ BIAS_SOURCES: dict[str, Table] = {
     "keysight-b2900": {
         "set_mode": ":SOUR{n}:FUNC:MODE CURR",
         "get_mode": ":SOUR{n}:FUNC:MODE?",
-        "modes": [":SOUR{n}:CURR:MODE FIX", ":SOUR{n}:FUNC:SHAP DC", ":SOUR{n}:CURR:RANG:AUTO 1", ":FORM:DATA ASC"],
+        "optional_modes": [
+            ":SOUR{n}:CURR:MODE FIX",
+            ":SOUR{n}:FUNC:SHAP DC",
+            ":SOUR{n}:CURR:RANG:AUTO 1",
+            ":FORM:DATA ASC",
+        ],
         "set_compliance": "SENS{n}:VOLT:PROT {value}",
         "get_compliance": "SENS{n}:VOLT:PROT?",
         "set_current": "SOUR{n}:CURR {value}",
@@ -81,7 +79,7 @@ BIAS_SOURCES: dict[str, Table] = {
     "rigol-dp800": {
         "select": ":INST:NSEL {n}",
         # Its timer plays a stored list of voltages and currents as soon as the output comes on.
-        "modes": ":TIME:STAT OFF",
+        "optional_modes": ":TIME:STAT OFF",
         "setting_error": [0.2, 0.010],
         "reading_error": [0.15, 0.005],
         "set_compliance": ":SOUR:VOLT:LEV:IMM:AMPL {value}",
@@ -117,9 +115,8 @@ GENERATORS: dict[str, Table] = {
     "keysight-33500": {
         "set_load": "OUTP{n}:LOAD {value}",
         "get_load": "OUTP{n}:LOAD?",
-        "modes": [
-            "SOUR{n}:VOLT:UNIT VPP",
-            "SOUR{n}:BURS:STAT 0",
+        "modes": ["SOUR{n}:VOLT:UNIT VPP", "SOUR{n}:BURS:STAT 0"],
+        "optional_modes": [
             "SOUR{n}:SWE:STAT 0",
             "SOUR{n}:AM:STAT 0",
             "SOUR{n}:FM:STAT 0",
@@ -151,8 +148,8 @@ GENERATORS: dict[str, Table] = {
     "rigol-dg1000z": {
         "set_load": ":OUTP{n}:IMP {value}",
         "get_load": ":OUTP{n}:IMP?",
-        "modes": [
-            ":SOUR{n}:VOLT:UNIT VPP",
+        "modes": ":SOUR{n}:VOLT:UNIT VPP",
+        "optional_modes": [
             ":SOUR{n}:BURS:STAT OFF",
             ":SOUR{n}:SWE:STAT OFF",
             ":SOUR{n}:MOD:STAT OFF",
@@ -170,7 +167,8 @@ GENERATORS: dict[str, Table] = {
     "tektronix-afg": {
         "set_load": "OUTP{n}:IMP {value}",
         "get_load": "OUTP{n}:IMP?",
-        "modes": [
+        # Its amplitudes are sent with their unit.
+        "optional_modes": [
             "SOUR{n}:VOLT:UNIT VPP",
             "SOUR{n}:BURS:STAT OFF",
             "SOUR{n}:AM:STAT OFF",

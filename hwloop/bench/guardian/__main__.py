@@ -12,20 +12,22 @@ from queue import Empty, SimpleQueue
 
 import psutil
 
+from hwloop.bench.config import Bench
+from hwloop.bench.guardian import RETRYING_S
 from hwloop.bench.locks import guarding
 from hwloop.bench.off import Output, switch_off_one
-from hwloop.bench.outputs import Outputs, read_outputs
+from hwloop.bench.outputs import read_outputs
 from hwloop.errors import RunError
 
 _POLL_S = 0.1
 _SUSPENDED_S = 1.0
 """A profiler may stop the run for a moment."""
-_ROUNDS = 3
-"""An instrument that takes one connection may need a moment to let go of the run's."""
+_PAUSE_S = 1.0
 _IGNORED = ("INT", "TERM", "HUP", "QUIT", "BREAK", "USR1", "USR2", "ALRM", "TSTP")
 """A signal that is sent to every hwloop process must not take the guardian with the run."""
 _VANISHED = "ended without switching off"
 _SUSPENDED = "was suspended"
+_UNCONFIRMED = "could not confirm an output"
 
 
 class _Watch:
@@ -33,12 +35,13 @@ class _Watch:
         # Its own copies of the pipes, so that a driver which prints can neither confuse the run nor fail.
         self._to_run = os.dup(1)
         self._from_run = io.FileIO(os.dup(0))
-        with io.FileIO(os.devnull, "w") as nowhere:
-            os.dup2(nowhere.fileno(), 1)
+        _silence(1)
         self._heard: SimpleQueue[bytes] = SimpleQueue()
         self.orders = json.loads(self._from_run.readline())
         self.run = psutil.Process(self.orders["process"])
         self.commanded_a: float | None = None
+        self.roles: list[str] = list(self.orders["bench"])
+        """Those that may be on."""
         threading.Thread(target=self._listen, daemon=True).start()
 
     def say(self, line: str) -> None:
@@ -65,8 +68,19 @@ class _Watch:
                 self.commanded_a = float(value)
             elif word == "ping":
                 self.say(f"pong {value}")
+            elif word == "unconfirmed":
+                self.roles = value.split()
+                return _UNCONFIRMED
             else:
                 return None if word == "done" else _VANISHED
+
+    def was_dismissed(self) -> bool:
+        """By a run that has woken, and switched off."""
+        with suppress(Empty):
+            while self._heard.get_nowait().strip() != b"done":
+                pass
+            return True
+        return False
 
     def _status(self) -> str | None:
         with suppress(psutil.NoSuchProcess):
@@ -81,22 +95,45 @@ class _Watch:
         self._heard.put(b"")
 
 
-def _switch_off(outputs: Outputs, watch: _Watch, fate: str) -> list[Output]:
-    results: dict[str, Output] = {}
-    for _ in range(_ROUNDS):
-        for role, bench in outputs.benches.items():
-            if role in results and results[role].off:
-                continue
-            results[role] = switch_off_one(role, bench, watch.commanded_a)
-            if fate == _SUSPENDED and not results[role].off:
-                # The run still holds its connections. Once awake, it learns why, and switches off by itself.
-                with suppress(psutil.Error):
-                    watch.run.resume()
-                    return []
-        if all(output.off for output in results.values()):
-            break
-        time.sleep(1)
-    return list(results.values())
+def _silence(descriptor: int) -> None:
+    with io.FileIO(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), descriptor)
+
+
+def _take_over(benches: dict[str, Bench], watch: _Watch, fate: str) -> list[Output]:
+    watch.say("taken")
+    results = []
+    for role, bench in benches.items():
+        results.append(switch_off_one(role, bench, watch.commanded_a))
+        if fate == _SUSPENDED and not results[-1].off:
+            # The run may hold the instrument's only connection. Once awake, it switches off by itself.
+            with suppress(psutil.Error):
+                watch.run.resume()
+                return []
+    return results
+
+
+def _report(fate: str, results: list[Output]) -> None:
+    states = [
+        f"[{output.role}] is off now." if output.off else f"The [{output.role}] output may still be on: {output.detail}"
+        for output in results
+    ]
+    with suppress(Exception):
+        print(f"hwloop: the run {fate}.", *states, file=sys.stderr, flush=True)
+
+
+def _keep_trying(benches: dict[str, Bench], watch: _Watch) -> None:
+    """A network may come back. An instrument whose lock has been taken is a new run's, or has been switched off."""
+    deadline = time.monotonic() + RETRYING_S
+    while benches and time.monotonic() < deadline:
+        time.sleep(_PAUSE_S)
+        for role, bench in list(benches.items()):
+            if watch.was_dismissed():
+                return
+            with suppress(RunError), guarding(bench.devices.values(), 0):
+                if not switch_off_one(role, bench, watch.commanded_a).off:
+                    continue
+            del benches[role]
 
 
 def main() -> None:
@@ -117,14 +154,14 @@ def main() -> None:
         watch.say("ready")
         if (fate := watch.wait()) is None:
             return
-        watch.say("taken")
-        results = _switch_off(outputs, watch, fate)
-    states = [
-        f"[{output.role}] is off now." if output.off else f"The [{output.role}] output may still be on: {output.detail}"
-        for output in results
-    ]
-    with suppress(Exception):
-        print(f"hwloop: the run {fate}.", *states, file=sys.stderr, flush=True)
+        benches = {role: bench for role, bench in outputs.benches.items() if role in watch.roles}
+        results = [] if fate == _UNCONFIRMED else _take_over(benches, watch, fate)
+    watch.say("tried")
+    if results:
+        _report(fate, results)
+    _silence(2)  # Whoever reads the run's errors is waiting for their end.
+    confirmed = {output.role for output in results if output.off}
+    _keep_trying({role: bench for role, bench in benches.items() if role not in confirmed}, watch)
 
 
 if __name__ == "__main__":

@@ -119,7 +119,7 @@ class TektronixAfg(Generator):
 
     def __init__(self):
         super().__init__()
-        self.most_points = 65536
+        self.most_points, self.record = 65536, np.zeros(2)
         self.basics("OUTPut#:IMPedance", "OUTPut#:STATe")
         self.setting("SOURce#:FUNCtion:SHAPe", "shape", lambda text: choice(text, "SIN", "EMEM"), str)
         self.setting("SOURce#:FREQuency:FIXed", "frequency", partial(number, low=1e-6, high=25e6))

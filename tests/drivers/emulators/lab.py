@@ -1,6 +1,7 @@
 """Emulated instruments wired together: a supply and a generator on the simulated LED, and a scope on its detector."""
 
 import random
+from contextlib import suppress
 
 import numpy as np
 from scipy import signal
@@ -27,6 +28,18 @@ QUICK = {"bias.ramp_a_per_s": 10.0, "run.warm_up_s": 0.0, "run.settle_s": 0.0}
 
 def as_options(settings):
     return " ".join(f"--set {key}={value}" for key, value in settings.items())
+
+
+class NoGuardian:
+    """Stands in for the process, and has nothing to say."""
+
+    problem = ""
+
+    def __init__(self, bench, roles):
+        pass
+
+    def __getattr__(self, name):
+        return lambda *_: ""
 
 
 class Lab:
@@ -93,7 +106,8 @@ class Lab:
     def close(self):
         for instrument in self.instruments:
             for holder in ("", "guardian of "):
-                lock_path(f"{holder}127.0.0.1:{instrument.port}").unlink(missing_ok=True)
+                with suppress(OSError):
+                    lock_path(f"{holder}127.0.0.1:{instrument.port}").unlink()
             instrument.unplug()
 
 

@@ -7,7 +7,11 @@ from types import SimpleNamespace
 
 import pyvisa
 
-FAULTS = ("add", "drop", "repeat", "garble", "delay", "lose the command", "hang up", "restart")
+REPLY_FAULTS = ("add", "drop", "repeat", "garble", "delay")
+CONNECTION_FAULTS = ("lose the command", "hang up", "restart", "meddle")
+"""Each drops the connection. While it is down, a restart changes every setting, and meddling changes the modes."""
+COMMAND_FAULTS = ("ignore", "mishear")
+FAULTS = (*REPLY_FAULTS, *CONNECTION_FAULTS, *COMMAND_FAULTS)
 STRAYS = (b"", b"", b"0", b"1", b"ON", b"OFF", b"0.96", b"CURR", b'+0,"No error"', b"\xff\x00")
 ABSURD = (b"9.9E37", b"9.91E37", b"-1", b"1E3", b"0.96", b"nan", b"", b"?", b"\xf8\x80")
 
@@ -17,6 +21,8 @@ class Mischief:
 
     def __init__(self, instrument, rng, rate=0.0, faults=FAULTS):
         self.instrument, self.rng, self.rate, self.faults = instrument, rng, rate, faults
+        self.sore_spot = None
+        """Commands that hold these bytes meet a fault one time in three."""
         self.planned = {}
         """By the count of commands before it, a fault that is sure to happen."""
         self.count, self.done, self._replies = 0, [], deque([b"1\n"], 3)
@@ -30,15 +36,20 @@ class Mischief:
             # One parser serves all connections, and a new one ends the one before.
             if instrument._connections and connection is not instrument._connections[-1]:
                 raise ConnectionAbortedError
-            fault = self.planned.get(self.count) or (rng.choice(self.faults) if rng.random() < self.rate else None)
+            rate = 1 / 3 if self.sore_spot and self.sore_spot in message[:40] else self.rate
+            fault = self.planned.get(self.count) or (rng.choice(self.faults) if rng.random() < rate else None)
             self.count += 1
             self.done += [fault] if fault else []
             if fault == "restart":
                 instrument.on = False
                 instrument.scramble(rng)
-            reply = b"" if fault in ("lose the command", "restart") else instrument._answer(message) or b""
+            elif fault == "meddle":
+                instrument.meddle(rng)
+            heard = b"X" + message if fault == "mishear" else message
+            unheard = fault in ("lose the command", "restart", "meddle", "ignore")
+            reply = b"" if unheard else instrument._answer(heard) or b""
             self.after()
-        if fault in ("lose the command", "hang up", "restart"):
+        if fault in CONNECTION_FAULTS:
             raise ConnectionAbortedError
         if fault == "delay":
             getattr(connection, "pause", time.sleep)(rng.uniform(0.5, 2.5) * self.timeout_s)

@@ -120,8 +120,16 @@ class Instrument:
 
     def scramble(self, rng):
         """Leave it as any earlier user might have, with its output off."""
-        self.modes = {header: rng.choice(choices) for header, choices in self._choices.items()}
+        self._scramble_modes(rng)
         self.errors = ['-410,"Query INTERRUPTED"'] * rng.randrange(3)
+
+    def meddle(self, rng):
+        """Change what does no harm until the next command."""
+        if not self.on:
+            self.scramble(rng)
+
+    def _scramble_modes(self, rng):
+        self.modes = {header: rng.choice(choices) for header, choices in self._choices.items()}
 
     def arguments(self, header, text):
         """A place for dialects that name the channel among the arguments."""

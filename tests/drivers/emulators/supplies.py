@@ -83,6 +83,9 @@ class Keithley2400(Supply):
         self.mode_setting("SOURce:CLEar:AUTO", "0", "1")
         self.mode_setting("FORMat:DATA", "ASC", "SRE")
 
+    def meddle(self, rng):
+        self._scramble_modes(rng)
+
     def _measure_all(self, _):
         if self.ohms == "AUTO":
             raise Refused('-221,"Settings conflict"')
