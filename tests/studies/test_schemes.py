@@ -111,3 +111,11 @@ def test_a_bad_table_is_refused_with_its_cause(tmp_path, text, cause):
 
 def test_real_ofdm_frames_cannot_be_precompensated(cli):
     assert "mirror" in cli("ber sim-radio --through-bench --scheme shaped-precompensated", 2).stderr
+
+
+def test_a_fading_bench_sends_real_frames_and_demaps_each_value_at_its_own_snr(cli):
+    curves = cli("ber sim-fading --ebn0 10 --frames 20 --seed 1 --json")
+    scores = cli(f"evaluate {curves['capture']} --receiver linear --json")["results"]
+    assert curves["sync"] == "frames"
+    for point, score in zip(curves["results"], scores, strict=True):
+        assert point["bmi"] == pytest.approx(score["bmi"], abs=0.03)

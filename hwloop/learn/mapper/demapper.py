@@ -11,8 +11,10 @@ from hwloop.arrays import Array, decibels, power
 from hwloop.phy.constellation import to_bits
 from hwloop.phy.demap import MOST_LLR
 from hwloop.phy.detectors.slicer import nearest_labels
+from hwloop.phy.variation import Measured
+from hwloop.phy.varying_image import fit_rows
 from hwloop.phy.waveform import Waveform
-from hwloop.phy.widely_linear import Equaliser, fit_frames
+from hwloop.phy.widely_linear import Equaliser
 
 _TILE_VALUES = 2**18
 _PAPER_UNITS, _UNITS = 128, 48
@@ -139,9 +141,18 @@ class Demapper(nn.Module):
         step = _TILE_VALUES // max(len(points), 64)
         return torch.cat([self(seen[first : first + step], points) for first in range(0, max(len(seen), 1), step)])
 
-    def demap(self, waveform: Waveform, points: Array, outputs: Array, pilot_outputs: Array, pilots: Array) -> Array:
+    def demap(
+        self,
+        waveform: Waveform,
+        points: Array,
+        outputs: Array,
+        pilot_outputs: Array,
+        pilots: Array,
+        measured: Measured | None = None,
+    ) -> Array:
         """Float32 `(frames, symbols, carriers, bits)`, for matched-filter outputs `(frames, rows, carriers)`."""
-        seen = observe(fit_frames(waveform, pilot_outputs, pilots, self.bare), torch.tensor(outputs), points)
+        equaliser, rows = fit_rows(waveform, outputs, pilot_outputs, pilots, measured, self.bare)
+        seen = observe(equaliser, torch.tensor(rows), points)
         return self.llrs(seen, as_rails(points)).numpy().reshape(*outputs.shape, self.bits)
 
 

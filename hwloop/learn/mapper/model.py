@@ -16,6 +16,7 @@ from hwloop.learn.mapper.demapper import Demapper, as_complex, as_rails, mean_sd
 from hwloop.learn.mapper.starts import best_start
 from hwloop.modelfile import ModelFile, read_model
 from hwloop.phy.constellation import qam
+from hwloop.phy.variation import Measured
 from hwloop.phy.waveform import Waveform, waveform_differences
 from hwloop.phy.widely_linear import fit_frames
 
@@ -109,10 +110,18 @@ class Mapper(nn.Module):
     def constellation_on(self, link: SymbolLink, waveform: Waveform, esn0_db: float | None) -> Array:
         return self.constellation(sounded_sdnr_db(link, waveform, esn0_db, self.demapper.bare))
 
-    def llrs(self, waveform: Waveform, points: Array, outputs: Array, pilot_outputs: Array, pilots: Array) -> Array:
+    def llrs(
+        self,
+        waveform: Waveform,
+        points: Array,
+        outputs: Array,
+        pilot_outputs: Array,
+        pilots: Array,
+        measured: Measured | None = None,
+    ) -> Array:
         """Float32 `(frames, symbols, carriers, bits)`, for matched-filter outputs `(frames, rows, carriers)`."""
         with one_thread():
-            return self.demapper.demap(waveform, points, outputs, pilot_outputs, pilots)
+            return self.demapper.demap(waveform, points, outputs, pilot_outputs, pilots, measured)
 
     def require_suits(self, waveform: Waveform) -> None:
         """Refuse a waveform that differs from the trained one in more than its constellation."""

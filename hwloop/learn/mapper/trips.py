@@ -18,6 +18,8 @@ from hwloop.phy.constellation import to_bits
 from hwloop.phy.demap import bit_information
 from hwloop.phy.identity import MAX_FRAMES, Stream
 from hwloop.phy.layout import frame_layout
+from hwloop.phy.variation import Measured
+from hwloop.phy.varying_image import fit_rows
 from hwloop.phy.waveform import Waveform
 from hwloop.phy.widely_linear import Equaliser, fit_frames, fresh_pilots
 
@@ -73,17 +75,20 @@ class Trip:
     outputs: Array
     pilot_outputs: Array
     pilots: Array
+    measured: Measured
 
     def equaliser(self, bare: bool = False) -> Equaliser:
         return fit_frames(self.waveform, self.pilot_outputs, self.pilots, bare)
 
     def check(self, demapper: Demapper | None = None) -> Check:
         """With no `demapper`, the classical receiver: widely linear least squares and exact LLRs."""
-        equaliser, bits = self.equaliser(), self.waveform.bits_per_symbol
+        bits = self.waveform.bits_per_symbol
+        arrived = self.outputs, self.pilot_outputs, self.pilots, self.measured
+        equaliser, rows = fit_rows(self.waveform, *arrived)
         if demapper is None:
-            llrs = equaliser.llrs(equaliser.apply(self.outputs), self.points)
+            llrs = equaliser.llrs(equaliser.apply(rows), self.points)
         else:
-            llrs = demapper.demap(self.waveform, self.points, self.outputs, self.pilot_outputs, self.pilots)
+            llrs = demapper.demap(self.waveform, self.points, *arrived)
         llrs, sent = llrs.reshape(-1, bits), to_bits(self.labels.ravel(), bits)
         # Clipping and phase noise strike neighbours together, and a poor fit to its pilots strikes a whole frame.
         by_run = _lost_bits(llrs, sent, min(_ERROR_RUNS, len(sent)))
@@ -142,7 +147,9 @@ class Courier:
             if len(whole.number):
                 kept = (whole.number - numbers[0]) % MAX_FRAMES
                 pilots = fresh_pilots(layout, self.stream, whole.number, whole.pilots)
-                return Trip(self.waveform, points, burst, payload, kept, labels[kept], whole.symbols, *pilots)
+                return Trip(
+                    self.waveform, points, burst, payload, kept, labels[kept], whole.symbols, *pilots, whole.measured
+                )
         samples, faults = burst.reception.samples, ", ".join(burst.reception.faults)
         cause = (
             f"The radio reported {faults}. Lower the sample rate, and check the connection to the radio."

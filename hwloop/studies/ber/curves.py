@@ -109,7 +109,10 @@ def ber_curves(
     coding = _coding(bench, bits, length, interleave, decoder, errors, max_bits)
     if any(isinstance(scheme, Learned) for scheme in chosen) and all(scheme.name != STRONGEST for scheme in chosen):
         log.info(f"For the strongest baseline that needs no training, add --scheme {STRONGEST}.")
-    levels, framed = _levels(ebn0_db), through_bench or not is_simulated(bench)
+    levels = _levels(ebn0_db)
+    # Only real frames have the pilots to follow a channel that fades.
+    fades = bench.channel is not None and bench.channel.fading is not None
+    framed = through_bench or fades or not is_simulated(bench)
     if out is not None:
         for name in ("ber.pdf", "ber.csv"):
             require_new(Path(out, name), force)

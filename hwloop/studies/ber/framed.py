@@ -125,6 +125,7 @@ def _measure(rig: Rig, recorder: PointRecorder, stream: Stream, scheme: Scheme, 
 
 def _llrs(scheme: Scheme, bench: Bench, stream: Stream, frames: Frames) -> Array:
     pilots = fresh_pilots(frame_layout(bench.waveform), stream, frames.number, frames.pilots)
-    arrival = Arrival(bench.waveform, frames.symbols, *pilots, frames.channel, frames.noise_variance[:, None])
+    noise = frames.variation.rows(slice(bench.waveform.symbols)).steadied_noise(frames.noise_variance)
+    arrival = Arrival(bench.waveform, frames.symbols, *pilots, frames.channel, noise, frames.measured)
     with one_blas_thread():
         return scheme.llrs(arrival, bench.waveform.constellation)

@@ -12,8 +12,9 @@ from hwloop.channel.symbols import SymbolLink
 from hwloop.errors import InputError
 from hwloop.phy.constellation import BITS_BY_NAME, bits_per_symbol, qam
 from hwloop.phy.demap import exact_llrs
+from hwloop.phy.variation import Measured
+from hwloop.phy.varying_image import fit_rows
 from hwloop.phy.waveform import Waveform
-from hwloop.phy.widely_linear import fit_frames
 
 if TYPE_CHECKING:
     from hwloop.learn.mapper.model import Mapper
@@ -41,6 +42,9 @@ class Arrival:
     gains: Array
     """`(blocks, carriers)`. They and `variances` are what a receiver that is unaware of imbalance believes."""
     variances: Array
+    """They broadcast against `outputs`."""
+    measured: Measured | None = None
+    """What sync found, if the frames were real."""
 
 
 class Scheme(Protocol):
@@ -76,9 +80,11 @@ class Classical:
     def llrs(self, arrival: Arrival, points: Array) -> Array:
         if self.name == QAM:
             gains = arrival.gains[:, None]
-            return exact_llrs(arrival.outputs * (1 / gains), arrival.variances[:, None] / power(gains), points)
-        equaliser = fit_frames(arrival.waveform, arrival.pilot_outputs, arrival.pilots)
-        return equaliser.llrs(equaliser.apply(arrival.outputs), points)
+            return exact_llrs(arrival.outputs * (1 / gains), arrival.variances / power(gains), points)
+        equaliser, rows = fit_rows(
+            arrival.waveform, arrival.outputs, arrival.pilot_outputs, arrival.pilots, arrival.measured
+        )
+        return equaliser.llrs(equaliser.apply(rows), points).reshape(*arrival.outputs.shape, -1)
 
 
 @dataclass(frozen=True)
@@ -95,7 +101,9 @@ class Learned:
         return self.mapper.constellation_on(link, waveform, esn0_db)
 
     def llrs(self, arrival: Arrival, points: Array) -> Array:
-        return self.mapper.llrs(arrival.waveform, points, arrival.outputs, arrival.pilot_outputs, arrival.pilots)
+        return self.mapper.llrs(
+            arrival.waveform, points, arrival.outputs, arrival.pilot_outputs, arrival.pilots, arrival.measured
+        )
 
 
 def load_schemes(choices: list[Choice], bits: int | None, waveform: Waveform) -> tuple[list[Scheme], int]:
