@@ -14,6 +14,8 @@ from hwloop.learn.twin.samples import Samples
 from hwloop.results import Result
 
 _SAMPLES = 2**16
+_WELCH_VARIANCE = 0.52
+"""The relative variance of a spectrum from overlapping Hann windows, times the windows that fit end to end."""
 
 
 @dataclass
@@ -75,7 +77,9 @@ def describe(
     received = float(model.expected(samples.head(_SAMPLES))[:_SAMPLES].var())
     density = band_density(sent)
     tx_irr_db, rx_irr_db = image_rejections_db(model, sent)
-    band_share = density.sum() ** 2 / (density**2).sum() / len(density)
+    # The estimate's own scatter would make a band seem narrower.
+    scatter = _WELCH_VARIANCE * len(density) / len(sent)
+    band_share = min(density.mean() ** 2 / (density**2).mean() * (1 + scatter), 1)
     dc = offset + (samples.received.mean() if samples.is_real else model.dc)
     frequencies, gains_db = _gains(model, sent, weakest or SMALL)
     low_hz, high_hz, first_hz, last_hz = (frequencies[[*_passband(gains_db), 0, -1]] * rate_hz).tolist()

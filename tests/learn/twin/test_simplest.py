@@ -162,10 +162,10 @@ def test_a_real_radio_over_fibre_link_is_skewed_and_nearly_linear(shared_data):
 
 
 def test_a_real_on_off_link_has_one_snr_however_its_bits_are_written(shared_data):
-    bits = np.loadtxt(shared_data / "fibre-ook" / "sent.csv", delimiter=",").ravel()[:20000]
+    bits = np.loadtxt(shared_data / "fibre-ook" / "sent.csv", delimiter=",").ravel()[:40000]
     received = np.fromfile(shared_data / "fibre-ook" / "received.bin", np.int8)[174_838:][: len(bits)]
     for sent in (bits, 2 * bits - 1):
-        twin = fit_twin(sent[:10000], received[:10000])
-        assert decibels((twin.predict(sent) - received)[10000:], received) < -21.2
+        twin = fit_twin(sent[:20000], received[:20000])
+        assert decibels((twin.predict(sent) - received)[20000:], received) < -21.2
         assert twin.figures.snr_db == pytest.approx(21.6, abs=0.4)
         assert abs(twin.figures.compression_db) < 0.1
