@@ -23,6 +23,7 @@ _MOST_DELAY, _TAIL_SAMPLES = 200, 512
 _FILTER_REACHES = (2, 4, 8, 16, 32)
 _FRONT_REACHES = (1, 3, 6, 12)
 _MIRROR_REACH = 16
+_NEAR_REACH = 8
 _FEW_TAPS = 16
 
 
@@ -40,7 +41,12 @@ def linear_model(samples: Samples, reach: int) -> Model:
     search.add_images()
     if search.leaves_an_image():
         # Under a strong image the taps were chosen badly, so choose them again beside those of the image.
-        found = regress(few, received, [(signal, delays) for signal in signals])
+        is_near = (abs(delays - centre) <= _NEAR_REACH) | (abs(delays[:, None] - found.delays) <= 2).any(axis=1)
+        near, anywhere = (
+            regress(few, received, [(each, lags) for each in signals]) for lags in (delays[is_near], delays)
+        )
+        # In a narrow band, taps far from any path gain a little by making the filter wild outside it.
+        found = anywhere if anywhere.error < 0.8 * near.error else near
         search.offer(_filter_model(found, centre, reach, samples))
     if min(found.error, search.validation_error) > 0.97 * few.validation_error(received):
         raise InputError(
@@ -181,8 +187,12 @@ class _Search:
         if self.model.size.front_reach or self.allows(self.model, 6):
             return
         model = _filter_first(self.model)
-        if model is not None and self.allows(model, 1) and self.offer(model):
-            self.climb(_finer_curve, (3, 6))
+        if model is None or not self.allows(model, 1) or not self.offer(model):
+            return
+        self.climb(_finer_curve, (3, 6))
+        # What helped may have been the fuller filter alone.
+        straight = replace(self.model.response, curve=self.model.response.curve[:0])
+        self._offer_equal(replace(self.model, size=replace(self.model.size, curve_pieces=0), response=straight))
 
     def drop_idle_taps(self) -> None:
         """The filter grows in runs of taps, some of which only stood in for parts that came later."""

@@ -150,6 +150,12 @@ def test_random_links(seed):
     assert links.faults(case) == [], case.description
 
 
+@pytest.mark.parametrize("seed", [82, 218], ids=["a curve before a skew, in a narrow band", "a noisy linear skew"])
+def test_links_that_invite_the_wrong_model(seed):
+    case = links.draw(seed, most_samples=30000)
+    assert links.faults(case) == [], case.description
+
+
 def test_a_real_radio_over_fibre_link_is_skewed_and_nearly_linear(shared_data):
     received, sent = loadmat(shared_data / "radio-over-fibre" / "10km_16QAM_28_3.mat")["dataToSave"].T
     twin = fit_twin(sent[:6000], received[:6000])
