@@ -68,10 +68,14 @@ def replacing(path: str | Path, force: bool) -> Iterator[Path]:
                 raise
 
 
+def free_space(path: Path) -> int:
+    """In bytes, on the disk where the file `path` would be."""
+    return shutil.disk_usage(next(parent for parent in path.absolute().parents if parent.exists())).free
+
+
 def require_space(path: Path, needed: int) -> None:
     """Refuse now what would fill the disk later."""
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
-    if needed > (free := shutil.disk_usage(folder).free):
+    if needed > (free := free_space(path)):
         raise InputError(
             f"{path} needs about {needed / 1e6:,.1f} MB, and its disk has {free / 1e6:,.1f} MB of free space. "
             "Make room, write elsewhere, or ask for less."

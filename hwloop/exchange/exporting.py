@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from hwloop.arrays import Array
 from hwloop.bench.signals import interruptible
 from hwloop.capture.column import Column
 from hwloop.capture.reader import Capture, Point
@@ -25,7 +26,7 @@ from hwloop.exchange.recording import Batched, NamedValues
 from hwloop.exchange.spool import spooling
 from hwloop.exchange.tables import write_table
 from hwloop.exchange.variables import ORIGIN
-from hwloop.files import replacing, require_folder, require_space
+from hwloop.files import free_space, replacing, require_folder, require_space
 from hwloop.inputs import require_not_input, takes_paths
 from hwloop.modelfile import ModelFile, read_model
 from hwloop.phy.constellation import bits_per_symbol, unit_power
@@ -73,12 +74,14 @@ def export(
         counted += " (simulated)" if capture.simulated else ""
         if path.suffix.lower() == ".csv":
             return _table(path, _metrics(capture, chosen), f"the figures of {counted}", force)
-        require_space(path, sum(8 * len(point.rx_samples) for point in chosen))
+        most_bytes = capture.path.stat().st_size  # Where this settles a matter, the points need not be read for it.
+        if most_bytes > free_space(path):
+            require_space(path, sum(8 * len(point.rx_samples) for point in chosen))
         if path.suffix.lower() in SIGMF_SUFFIXES:
             written = _export_sigmf(capture, chosen, path, force)
             return Exported(list(map(str, written)), f"the samples of {counted}, with frames as annotations")
         variables = partial(_variables, capture, chosen)
-        return _arrays(path, variables, f"the samples, symbols and labels of {counted}", force)
+        return _arrays(path, variables, f"the samples, symbols and labels of {counted}", force, most_bytes)
 
 
 @dataclass(frozen=True)
@@ -110,12 +113,14 @@ def _table(path: Path, rows: Iterable[Mapping[str, Any]], contents: str, force: 
     return Exported([str(path)], contents)
 
 
-def _arrays(path: Path, variables: Callable[[], NamedValues], contents: str, force: bool) -> Exported:
+def _arrays(
+    path: Path, variables: Callable[[], NamedValues], contents: str, force: bool, most_bytes: float = math.inf
+) -> Exported:
     with replacing(path, force) as scratch:
         if path.suffix.lower() == ".mat":
             from hwloop.exchange.matlab import write_matlab
 
-            write_matlab(scratch, variables)
+            write_matlab(scratch, variables, most_bytes)
         else:
             write_npz(scratch, variables())
     return Exported([str(path)], contents)
@@ -169,26 +174,32 @@ def _identifier(name: str) -> str:
 def _export_sigmf(capture: Capture, points: _Chosen, path: Path, force: bool) -> list[Path]:
     from hwloop.exchange.sigmf_files import frame_annotation, write_sigmf
 
+    rate_hz = next(iter(points)).sample_rate_hz
     require_folder(path)
     with spooling(path) as segments, spooling(path) as annotations, spooling(path) as origins:
-        rates = set()
-        offset = 0
-        for point in points:
-            rates.add(point.sample_rate_hz)
-            segments.append(_segment(point, offset))
-            annotations.extend(frame_annotation(*frame) for frame in sorted(_frames(point, offset)))
-            origins.append(PointOrigin.of(point).model_dump())
-            offset += len(point.rx_samples)
-        if len(rates) > 1:
-            raise InputError(
-                f"SigMF has one sample rate, and these points of {capture.path} have {len(rates)}. "
-                "Choose among them with --points or --where."
-            )
+
+        def samples() -> Iterator[Array]:
+            """The description is gathered meanwhile, since it is written after them."""
+            offset = 0
+            for point in points:
+                if point.sample_rate_hz != rate_hz:
+                    rates = {point.sample_rate_hz for point in points}
+                    raise InputError(
+                        f"SigMF has one sample rate, and these points of {capture.path} have {len(rates)}. "
+                        "Choose among them with --points or --where."
+                    )
+                segments.append(_segment(point, offset))
+                annotations.extend(frame_annotation(*frame) for frame in sorted(_frames(point, offset)))
+                origins.append(PointOrigin.of(point).model_dump())
+                column = point.rx_samples
+                yield from column.batches()
+                offset += len(column)
+
         return write_sigmf(
             path,
-            (batch for point in points for batch in point.rx_samples.batches()),
+            samples(),
             "cf32",
-            rates.pop(),
+            rate_hz,
             description=f"{'Simulated' if capture.simulated else 'Received'} samples from {capture.path.name}",
             captures=segments,
             annotations=annotations,

@@ -1,5 +1,6 @@
 """MATLAB's .mat files: versions 4 to 7 through SciPy, and 7.3, which is HDF5, through h5py."""
 
+import math
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -107,13 +108,13 @@ def _add_hdf5(variables: Variables, name: Name, node: Any, depth: int = 0) -> No
         variables.add(name, node)
 
 
-def write_matlab(path: Path, variables: Callable[[], NamedValues]) -> None:
+def write_matlab(path: Path, variables: Callable[[], NamedValues], most_bytes: float = math.inf) -> None:
     """Arrays keep their axes, and vectors become columns. Complex numbers are MATLAB's own.
 
-    `variables` is called twice: the first time to see how large they are.
+    `variables` is first called to see how large they are, unless `most_bytes`, a bound on that, is small.
     """
     sizes = (Batched.of(value).nbytes for _, value in variables() if not isinstance(value, str))
-    if all(total <= LARGEST_V5_BYTES for total in accumulate(sizes)):
+    if most_bytes <= LARGEST_V5_BYTES or all(total <= LARGEST_V5_BYTES for total in accumulate(sizes)):
         with path.open("wb") as stream:
             for name, value in variables():  # SciPy writes the header only at the start of a file.
                 whole: Any = value if isinstance(value, str) else Batched.of(value).whole()

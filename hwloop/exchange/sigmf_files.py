@@ -136,7 +136,10 @@ def write_sigmf(
     origin: dict[str, Any] | None = None,
     force: bool = False,
 ) -> list[Path]:
-    """Write complex64 `chunks` as `dtype`, and return the files. The annotations must be in order."""
+    """Write complex64 `chunks` as `dtype`, and return the files.
+
+    The annotations must be in order. They, `captures` and `origin` are read only after the last chunk.
+    """
     with _pair(path, force) as (data, meta):
         digest = hashlib.sha512()
         with data.open("wb") as file:
