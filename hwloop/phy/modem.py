@@ -17,7 +17,7 @@ from hwloop.phy.mirror import mirrors_at, remove_mirrors
 from hwloop.phy.resample import Polyphase, interpolator
 from hwloop.phy.windows import Mixer
 
-_LEAST_GUARDED = 0.9
+MOST_OCCUPIED = 0.9
 """A signal that fills more of the sampled band than this cannot be read between its samples."""
 
 
@@ -95,7 +95,7 @@ class Multicarrier:
     def demodulate(self, samples: Array, times: Array, mixer: Mixer, stretch: Array | None = None) -> Array:
         if stretch is not None:
             for middle in (0.0, 0.5):
-                if (occupied := self._occupied(samples, mixer, middle)) < _LEAST_GUARDED:
+                if (occupied := self._occupied(samples, mixer, middle)) < MOST_OCCUPIED:
                     return self._demodulate_stretched(samples, times, mixer, stretch, occupied, middle)
         starts = np.rint(times)
         after = self._after_analysis(samples)
@@ -116,7 +116,7 @@ class Multicarrier:
         positions = times[..., None] + stretch[:, None, None] * np.arange(self.size)
         along = positions.reshape(len(times), -1)
         # Without a prefix to hold it, the whole spectrum of a symbol's edge must be read rightly.
-        band_limit = interpolator(occupied=_LEAST_GUARDED if self.short_prefix else min(1.2 * occupied, _LEAST_GUARDED))
+        band_limit = interpolator(occupied=MOST_OCCUPIED if self.short_prefix else min(1.2 * occupied, MOST_OCCUPIED))
         after = self._after_analysis(samples)
         if not np.isrealobj(samples):
             windows = _read_between(band_limit, samples, along, mixer).reshape(positions.shape)

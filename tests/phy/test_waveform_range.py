@@ -46,6 +46,15 @@ def test_the_ends_of_the_range(settings):
     assert outcome.passed, outcome
 
 
+@pytest.mark.parametrize("settings", [{}, {"alpha": 0.6}, {"if_hz": 0.5e6, "modulation": "bpsk"}], ids=str)
+def test_pilots_far_from_a_short_head_are_reached_with_the_right_carrier(settings):
+    # The head predicts the first pilots' phase only to about a radian, and a wrong turn ruins the whole payload.
+    waveform = Waveform(subcarriers=192, pilot_spacing=64, symbols_per_frame=64, **settings)
+    for seed in range(12):
+        outcome = measure(waveform, seed, offsets=False)
+        assert outcome.passed, outcome
+
+
 def test_a_band_that_ends_exactly_at_a_limit_is_not_refused(rng):
     for bandwidth_hz, alpha in zip(10 ** rng.uniform(0, 12, 50), rng.uniform(0.5, 1, 50), strict=True):
         for middle in alpha / 2, 2 - alpha / 2:

@@ -6,6 +6,8 @@ carriers nearest to the end are estimated by a search of the constellation's lik
 too strong for that to help, the result is close to the best linear one.
 """
 
+from functools import cached_property
+
 import numpy as np
 
 from hwloop.arrays import TINY, Array, cache_slices, phasor, power
@@ -16,6 +18,8 @@ from hwloop.phy.modem import Multicarrier
 from hwloop.phy.sync.gains import GainFit
 
 _EDGE_CARRIERS = 16
+_MOST_FITS = 20
+_TRIAL_ROWS = 256
 _SURVIVORS = 32
 _WIDEST = 12.0
 """A sequence is dropped once its log-likelihood is this far behind the best."""
@@ -39,6 +43,7 @@ class Overlap:
         self._edge = np.sort(np.argsort(np.minimum(frequencies, 0.5 - frequencies))[:_EDGE_CARRIERS])
         self._rails = [_Rail(mirror, sign, self._noise, strength, self._edge) for sign in (1, -1)]
         self._order, self._factors = _surest_first(np.stack([rail.covariance for rail in self._rails]))
+        self._strength = strength[self._edge]
 
     @classmethod
     def find(cls, layout: Layout, received: Array, known: Array, centres: Array, cycles: Array) -> "Overlap | None":
@@ -48,8 +53,10 @@ class Overlap:
         mirrors = mirrors_at(modem.carriers, modem.size, modem.alpha / modem.size, centres)
         if len(mirrors) != 1 or len(mirrors[0][0]) < len(centres):
             return None
-        mirror, cleaned = mirrors[0][1], received
-        for attempt in range(3):
+        mirror = mirrors[0][1]
+        cleaned = received
+        before = np.inf
+        for attempt in range(_MOST_FITS):
             gains, fitted = GainFit(modem, cleaned, known).within(
                 -modem.oversampling, modem.prefix + modem.oversampling
             )
@@ -58,6 +65,9 @@ class Overlap:
             noise = float(power(cleaned - modem.correlate(known * gains[:, None])).mean())
             if not attempt and power(left).mean() < _WORTHWHILE * noise:
                 return None
+            if noise > 0.99 * before:
+                break
+            before = noise
         spare = max(1 - fitted / modem.alpha / known[0].size, 0.5)
         # The error of the gains is noise to the payload.
         return cls(layout, mirror, known, gains, noise * (2 - spare) / spare)
@@ -77,13 +87,37 @@ class Overlap:
         """Both are `(rows, carriers)`, turned to the middle of the window, where real and imaginary parts decouple."""
         real, imaginary = self._rails
         estimates = outputs.real @ real.to_edge + 1j * (outputs.imag @ imaginary.to_edge)
-        order = self._order
-        moves = np.empty_like(estimates)
-        means = np.empty_like(estimates)
-        edge_gains = np.ascontiguousarray(gains[:, self._edge[order]])
-        _search(np.ascontiguousarray(estimates[:, order]), edge_gains, self._layout.constellation, self._factors, means)
-        moves[:, order] = means - estimates[:, order]
+        moves = np.zeros_like(estimates)
+        if self._trust > 0.1:
+            moves = self._trust * self._moves(estimates, gains[:, self._edge])
         return np.asarray(real.change(outputs.real, moves.real) + 1j * imaginary.change(outputs.imag, moves.imag))
+
+    def _moves(self, estimates: Array, gains: Array) -> Array:
+        """How far the search puts the edge's amplitudes from their `estimates`."""
+        order = self._order
+        means = np.empty_like(estimates)
+        ordered = np.ascontiguousarray(estimates[:, order]), np.ascontiguousarray(gains[:, order])
+        _search(*ordered, self._layout.constellation, self._factors, means)
+        return np.asarray(means[:, np.argsort(order)] - estimates)
+
+    @cached_property
+    def _trust(self) -> float:
+        """The share of the search's moves to take. In too much noise it settles on wrong points, as a trial shows."""
+        rng = np.random.default_rng(0)
+        shape = _TRIAL_ROWS, len(self._edge)
+        gains = phasor(rng.random(shape)) * np.sqrt(self._strength, dtype=np.float32)
+        sent = gains * rng.choice(self._layout.constellation, shape)
+        misses = []
+        for rail, amplitudes in zip(self._rails, (sent.real, sent.imag), strict=True):
+            shrinking = 2 * rail.covariance / self._strength[:, None]
+            spread, axes = np.linalg.eigh(rail.covariance - rail.covariance @ shrinking)
+            misses.append(amplitudes @ shrinking + rng.standard_normal(shape) * np.sqrt(np.abs(spread)) @ axes.T)
+        moves = self._moves(sent - (misses[0] + 1j * misses[1]), gains)
+        needed, made = (
+            np.concatenate([rail.image_of(part) for rail, part in zip(self._rails, parts, strict=True)])
+            for parts in (misses, (moves.real, moves.imag))
+        )
+        return float(np.clip(np.vdot(made, needed) / (np.vdot(made, made) + TINY), 0, 1))
 
 
 class _Rail:
@@ -107,7 +141,10 @@ class _Rail:
 
     def change(self, outputs: Array, moves: Array) -> Array:
         """What to add to `outputs`, once the edge's amplitudes are known to lie `moves` from their estimates."""
-        return np.asarray((outputs @ self._to_shapes - moves @ self._from_edge) @ self._image.T)
+        return np.asarray(outputs @ self._to_shapes @ self._image.T - self.image_of(moves))
+
+    def image_of(self, moves: Array) -> Array:
+        return np.asarray(moves @ self._from_edge @ self._image.T)
 
 
 def _surest_first(covariances: Array) -> tuple[Array, Array]:

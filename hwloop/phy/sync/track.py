@@ -9,7 +9,9 @@ from hwloop.arrays import TINY, Array, phasor, power
 from hwloop.phy import detectors
 from hwloop.phy.identity import Stream
 from hwloop.phy.layout import GROUP_VALUES, Layout
+from hwloop.phy.modem import MOST_OCCUPIED
 from hwloop.phy.sync import echoes
+from hwloop.phy.sync.bridge import bridge, first_rows, is_far
 from hwloop.phy.sync.compare import Comparison
 from hwloop.phy.sync.continuity import Continuity
 from hwloop.phy.sync.gains import GainFit, strongest_delay, window_shift
@@ -82,7 +84,17 @@ class Tracker(Placement):
             self._follow_clock(comparison)
             if self.modem.prefix:
                 self.origin = self.origin + window_shift(self.modem, gains, comparison.noise / layout.head_rows)
+            snr = float(np.median(power(gains).mean(axis=1) / comparison.noise))
+            if stream is not None and is_far(layout, snr):
+                self._bridge(snr)
         return numbers, kept, legible
+
+    def _bridge(self, snr: float) -> None:
+        layout = self.layout
+        clock, cfo = bridge(layout, self.samples, self._times(first_rows(layout)), self.mixer, self.known, snr)
+        self.clock = self.clock + clock
+        self.origin = self.origin - clock * layout.row_times[: layout.head_rows].mean()
+        self.mixer = replace(self.mixer, cfo=self.mixer.cfo + cfo)
 
     def refine(self, undo_rx_imbalance: bool) -> None:
         """Settle timing, carrier and DC on the pilots, reaching further into a long frame as the clock is learned."""
@@ -120,7 +132,9 @@ class Tracker(Placement):
             received = self._demodulate_known(len(self.layout.known_rows))
             if self.layout.waveform.is_real and self.modem.alpha < 1:
                 rows = self.layout.known_rows
-                self._overlap = Overlap.find(self.layout, received, self.known, self.mixer.cfo, self._cycles(rows))
+                self._overlap = Overlap.find(
+                    self.layout, received, self.known, self.mixer.cfo, self._image_cycles(rows)
+                )
                 self._remove_overlap(received, rows)
             self._surveyed = received, *self._compare(received)
         return self._surveyed
@@ -158,7 +172,13 @@ class Tracker(Placement):
 
     def _remove_overlap(self, outputs: Array, rows: Array) -> None:
         if self._overlap is not None:
-            self._overlap.remove(outputs, rows, self._cycles(rows))
+            self._overlap.remove(outputs, rows, self._image_cycles(rows))
+
+    def _image_cycles(self, rows: Array) -> Array:
+        """A band at half the sample rate is mirrored about that frequency, which has no phase between samples."""
+        waveform, times = self.layout.waveform, self._times(rows)
+        at_top = waveform.if_cycles > 0.25 and waveform.least_rate_hz >= MOST_OCCUPIED * waveform.sample_rate_hz
+        return np.asarray(self._cycles(rows) - 0.5 * at_top * (times - np.rint(times)))
 
     def _try_exact_timing(self) -> None:
         """A window on whole samples can take in the edges of its neighbours. Read between them, if that helps."""
