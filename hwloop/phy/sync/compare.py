@@ -94,7 +94,8 @@ class Comparison:
         """Whether a frame's delays are not those of a steady, plausible clock."""
         start, growth = self.delay_line()
         stray = np.abs(self.delays - start[:, None] - growth[:, None] * self.times)
-        moved = stray > 5 * np.sqrt(self._delay_variances) + 0.04 * self._cell
+        # A gap within the head moves all the groups after it, so one of them alone needs more to be believed.
+        moved = stray > np.where(self._in_head, 6.5, 5) * np.sqrt(self._delay_variances) + 0.04 * self._cell
         doubt = 5 * np.sqrt(2 * self._delay_variances.max(axis=1))
         racing = np.abs(clock) > CLOCK_LIMIT + doubt / np.ptp(self.times)
         # One lost sample can pass for a fast clock, but not for the other frames' clock, and its line fits badly.
