@@ -32,13 +32,16 @@ def ber_interval(frame_errors: Array, bits: int, variance: float = 0.0, cluster:
 
     The count's variance is the largest of `variance`, that of independent bits, and `variance_of_total`. Its ratio to
     the second is the size of a cluster. The interval is Clopper and Pearson's for that many times fewer bits (Korn and
-    Graubard, 1998). The upper end allows for one more cluster, of at least `cluster` bits.
+    Graubard, 1998). The upper end allows for one more cluster, of at least `cluster` bits, and as large as what the
+    worst frame has beyond chance.
     """
     errors = float(frame_errors.sum())
     variance = max(variance, variance_of_total(frame_errors))
     size = max(1.0, variance / (errors * (1 - errors / bits))) if 0 < errors < bits else 1.0
     low = special.betaincinv(errors / size, (bits - errors) / size + 1, 0.025) if errors else 0.0
-    more = max(size, cluster)
+    # Where a rare peak makes most of the errors, the clusters that were seen understate the next one.
+    usual = frame_errors.mean()
+    more = max(size, cluster, frame_errors.max() - usual - 3 * np.sqrt(usual))
     size = (size * errors + more**2) / (errors + more)
     high = special.betaincinv((errors + more) / size, (bits - errors) / size, 0.975) if errors < bits else 1.0
     return float(low), float(high)
