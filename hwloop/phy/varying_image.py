@@ -1,10 +1,8 @@
 """The widely linear receiver on frames whose channel or noise varies.
 
 Under a moving channel the two ends' images part: the transmitter's fades with the signal, and the receiver's with the
-signal's mirror. Each is then fitted as one number for each frame, on top of the channel that sync tracked.
+signal's mirror. Each is then fitted as one number for each frame, and the channel is tracked again without them.
 """
-
-from dataclasses import replace
 
 import numpy as np
 
@@ -13,14 +11,16 @@ from hwloop.phy import detectors, widely_linear
 from hwloop.phy.detectors.detection import Detection
 from hwloop.phy.detectors.slicer import nearest_labels
 from hwloop.phy.layout import Layout, frame_layout
-from hwloop.phy.sync.noise import band_shape
+from hwloop.phy.sync.follow import Follower
+from hwloop.phy.sync.groups import KnownGroups
+from hwloop.phy.sync.noise import steady_variation
 from hwloop.phy.variation import Measured
 from hwloop.phy.waveform import Waveform
 from hwloop.phy.widely_linear import Equaliser, Imbalance, fit_frames, mirrored
 
 _IMAGE_DOUBT = 0.1
 """How large an image is expected to be. It settles the fit in frames where the two ends' images look alike."""
-_ROUNDS = 2
+_ROUNDS = 3
 
 
 def detect(layout: Layout, received: Array, pilot_outputs: Array, pilots: Array, measured: Measured) -> Detection:
@@ -28,9 +28,8 @@ def detect(layout: Layout, received: Array, pilot_outputs: Array, pilots: Array,
     if not measured.variation.by_row and (layout.modem.alpha < 1 or not measured.variation.arrays):
         return widely_linear.detect(layout, received, pilot_outputs, pilots)
     if layout.modem.alpha < 1:
-        cleaned, noise = _without_images(layout, received, pilot_outputs, pilots, measured)
-        name = detectors.best_receiver(layout)
-        return detectors.detect(name, layout, cleaned, measured.channel, noise, measured.variation)
+        cleaned, measured = _without_images(layout, received, pilot_outputs, pilots, measured)
+        return detectors.detect(detectors.best_receiver(layout), layout, cleaned, *measured)
     equaliser, rows = fit_rows(layout.waveform, received, pilot_outputs, pilots, measured)
     estimates, points = equaliser.apply(rows), layout.constellation
     llrs = equaliser.llrs(estimates, points).reshape(*received.shape, -1)
@@ -50,67 +49,79 @@ def fit_rows(
     if measured is None or not measured.variation.arrays:
         return fit_frames(waveform, pilot_outputs, pilots, bare), received
     layout, image = frame_layout(waveform), not (bare or waveform.is_real)
+    change = measured.variation.channel_change
+    moves = np.zeros(len(received), bool) if change is None else (change != 1).any(axis=(1, 2))
+    outputs, variance = received.copy(), np.empty(received.shape, np.float32)
+    own, other = np.zeros((2, *received.shape), np.complex64)
     with one_blas_thread():
-        own, other, variance = _under_varying_noise(layout, received.shape[1], pilot_outputs, pilots, measured, image)
-        if (change := measured.variation.channel_change) is not None:
-            cleaned, noise = received, measured.noise_variance
+        for chosen in filter(np.any, (~moves, moves)):
+            inputs = layout, received[chosen], pilot_outputs[chosen], pilots[chosen]
+            link = Measured(*(values[chosen] for values in measured[:2]), measured.variation[chosen])
+            if chosen is not moves:
+                own[chosen], other[chosen], variance[chosen] = _under_varying_noise(*inputs, link, image)
+                continue
             if image:
-                cleaned, noise = _without_images(layout, received, pilot_outputs, pilots, measured)
-            moves, inverse = (change != 1).any(axis=(1, 2), keepdims=True), 1 / measured.channel[:, None]
-            noise = measured.variation.rows(slice(received.shape[1])).steadied_noise(noise)
-            received = np.where(moves, cleaned, received)
-            own, other = np.where(moves, inverse, own), other * ~moves
-            variance = np.where(moves, noise * power(inverse), variance)
-    own, other, variance = (
-        np.broadcast_to(values, received.shape).reshape(-1, waveform.carriers) for values in (own, other, variance)
-    )
-    equaliser = Equaliser(own.copy(), other.copy(), variance.astype(np.float32), np.zeros(own.shape, np.complex64))
-    return equaliser, received.reshape(-1, 1, waveform.carriers)
+                outputs[chosen], link = _without_images(*inputs, link)
+            own[chosen] = 1 / link.channel[:, None]
+            noise = link.variation.rows(slice(received.shape[1])).steadied_noise(link.noise_variance)
+            variance[chosen] = noise / power(link.channel)[:, None]
+    own, other, variance = (values.reshape(-1, waveform.carriers) for values in (own, other, variance))
+    return Equaliser(own, other, variance, np.zeros_like(own)), outputs.reshape(-1, 1, waveform.carriers)
 
 
 def _under_varying_noise(
-    layout: Layout, symbols: int, pilot_outputs: Array, pilots: Array, measured: Measured, image: bool
+    layout: Layout, received: Array, pilot_outputs: Array, pilots: Array, measured: Measured, image: bool
 ) -> tuple[Array, Array, Array]:
-    """The steady fit's `own`, `other` and `variance`, which broadcast to `(frames, symbols, carriers)`.
+    """The steady fit's `own`, `other` and `variance`, which broadcast to `received`.
 
-    Sync took the image for noise, so only what it found beyond a frame's quietest symbols is kept.
+    Sync took the image for noise, so the noise is measured again without it.
     """
-    variation = measured.variation
-    quiet = replace(variation, noise_by_symbol=None).noise(measured.noise_variance)
     weights: Array = np.ones((1, 1, 1), np.float32)
-    if variation.noise_by_symbol is not None:
-        weights = variation.noise_by_symbol[:, -pilots.shape[1] :, None] ** -0.5
-    pilot_outputs, pilots = pilot_outputs * weights, pilots * weights
-    link = Imbalance.fitted(layout.modem, pilot_outputs, pilots, image=image)
+    if measured.variation.noise_by_symbol is not None:
+        weights = measured.variation.noise_by_symbol[:, -pilots.shape[1] :, None] ** -0.5
+    link = Imbalance.fitted(layout.modem, pilot_outputs * weights, pilots * weights, image=image)
     equaliser = link.equaliser().with_mirror_noise()
-    residual = pilot_outputs - link.direct[:, None] * pilots - link.leak[:, None] * mirrored(pilots)
-    colour = band_shape((power(residual) / link.noise[..., None]).reshape(-1, pilots.shape[2]))
-    own, other = equaliser.own[:, None], equaliser.other[:, None]
-    excess = variation.rows(slice(symbols)).noise(measured.noise_variance) - quiet
-    variance = equaliser.variance[:, None] * (1 if colour is None else colour)
-    return own, other, variance + power(own) * excess + power(other) * excess[..., ::-1]
+    # At these gains the fit's own noise is 1.
+    gains = (equaliser.variance**-0.5).astype(np.complex64)
+    residual = _whole_preamble(layout, equaliser.apply(pilot_outputs) - pilots) * gains[:, None]
+    unit = np.ones(len(gains), np.float32)
+    variation = steady_variation(layout, equaliser.apply(received) * gains[:, None], residual, gains, unit)
+    noise = variation.rows(slice(received.shape[1])).noise(unit)
+    return equaliser.own[:, None], equaliser.other[:, None], equaliser.variance[:, None] * noise
 
 
 def _without_images(
     layout: Layout, received: Array, pilot_outputs: Array, pilots: Array, measured: Measured
-) -> tuple[Array, Array]:
-    """`received` less both ends' images, and each frame's `noise_variance` without them."""
-    modem, channel = layout.modem, measured.channel[:, None]
-    payload = measured.variation.rows(slice(received.shape[1]))
-    sent_image, received_image, share = fit_images(layout, pilot_outputs, pilots, measured)
-    noise = measured.noise_variance * share
-    arrived = payload.restored(received)
-    arrived = arrived - received_image * mirrored(arrived)
-    gains = payload.restored(channel)
-    # A first guess at the mirror's point is linear. It is shrunk where the mirror has faded.
-    mirror = mirrored(arrived * gains.conj() / (power(gains) + payload.noise(noise) + TINY)).astype(np.complex64)
-    cleaned = payload.steadied(arrived - sent_image * gains * mirror)
-    # A single carrier is its own mirror, so its own decision would only confirm itself.
-    for _ in range(_ROUNDS if modem.carriers > 1 else 0):
-        labels = detectors.decide(layout, cleaned, measured.channel, noise, measured.variation)
-        mirror = mirrored(layout.constellation.take(labels))
-        cleaned = payload.steadied(arrived - sent_image * modem.correlate(gains * mirror))
-    return cleaned, noise
+) -> tuple[Array, Measured]:
+    """`received` less both ends' images, and the channel and the noise as they are tracked without them."""
+    modem, symbols, known = layout.modem, received.shape[1], _whole_preamble(layout, pilots)
+    outputs = _whole_preamble(layout, pilot_outputs)
+    arrived = measured.variation.restored(np.concatenate([received, outputs], axis=1))
+    sent_image = np.zeros((len(received), 1, 1), np.complex64)
+    for turn in range(_ROUNDS):
+        more, received_image, _ = fit_images(layout, outputs[:, -pilots.shape[1] :], pilots, measured)
+        sent_image += more
+        arrived -= received_image * mirrored(arrived)
+        gains = measured.variation.restored(measured.channel[:, None])
+        if modem.carriers == 1:  # It is its own mirror, so its own decision would only confirm itself.
+            mirror = mirrored(arrived / gains)
+        else:
+            # Before there are decisions, the mirror is equalised, and shrunk where it has faded.
+            doubt = measured.variation.noise(measured.noise_variance)
+            mirror = mirrored(arrived * gains.conj() / (power(gains) + doubt + TINY)).astype(np.complex64)
+            if not turn:
+                received = measured.variation.steadied(arrived - sent_image * gains * mirror)[:, :symbols]
+            points = layout.constellation.take(detectors.decide(layout, received, *measured))
+            mirror = mirrored(np.concatenate([points, known], axis=1))
+        cleaned = arrived - sent_image * modem.correlate(gains * mirror)
+        received, outputs = cleaned[:, :symbols].copy(), cleaned[:, symbols:].copy()
+        measured = Follower(KnownGroups(layout, outputs, known), outputs, known).steady(received)
+    return received, measured
+
+
+def _whole_preamble(layout: Layout, rows: Array) -> Array:
+    """All the known rows, from `fresh_pilots`. The one period of the preamble stands for each of them."""
+    return np.concatenate([rows[:, : layout.group_rows]] * (layout.repeats - 1) + [rows], axis=1)
 
 
 def fit_images(layout: Layout, pilot_outputs: Array, pilots: Array, measured: Measured) -> tuple[Array, Array, Array]:

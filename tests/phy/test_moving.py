@@ -13,6 +13,7 @@ from hwloop.phy.sync import Receiver
 from hwloop.phy.sync.smoother import Motion, Smoother, _model
 from hwloop.phy.variation import STEADY
 from tests.moving import LEAD, STREAM, MovingLink
+from tests.outside import tone_matrix
 
 
 def receive(link, samples=None):
@@ -143,9 +144,10 @@ def test_noise_is_measured_by_subcarrier(fades):
     taps = 0.2 * signal.firwin(31, 0.04, window="hann") * np.exp(2j * np.pi * 0.12 * np.arange(31))
     link.clean += np.convolve(link.rng.standard_normal(2 * len(link.times)).view(complex), taps, "same")
     frames = receive(link)
-    response = np.abs(np.exp(-2j * np.pi * np.outer(link.layout.modem.frequencies, np.arange(31))) @ taps) ** 2
+    windows = signal.fftconvolve(tone_matrix(64, 1, 2).conj() / 2, taps[::-1, None], axes=0)
+    response = 2 * np.sum(np.abs(windows) ** 2, axis=0)
     noise = frames.variation.noise(frames.noise_variance).mean(axis=(0, 1)) / 0.05**2
-    assert noise == pytest.approx(1e-3 + response, rel=0.35)
+    assert noise == pytest.approx(1e-3 + response, rel=0.3)
     assert 1 - bmi(link, frames, detected(link, frames)) < 0.7 * (1 - bmi(link, frames, detected(link, frames, STEADY)))
 
 
@@ -164,7 +166,7 @@ def test_narrow_bursts_leave_the_other_subcarriers_their_weight():
 
 @pytest.mark.parametrize("name", ["linear", "id", "tree"])
 def test_every_sefdm_receiver_takes_the_tracked_channel(name):
-    tally = MovingLink(8, 22, alpha=0.85).fade("C", 1000e-9, 100).score(name)
+    tally = MovingLink(16, 20, alpha=0.85).fade("C", 1000e-9, 100).score(name)
     assert tally.ber_ratio < 1.25
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from hwloop.arrays import Array, power
 from hwloop.jit import kernel
 from hwloop.phy.constellation import spacing
-from hwloop.phy.sync.jumps import explain, mend_jumps, place_jumps
+from hwloop.phy.sync.jumps import doubt_near_jumps, explain, mend_jumps, place_jumps
 from hwloop.phy.sync.moving import MovingChannel
 from hwloop.phy.sync.noise import group_means, interference_shape, payload_noise
 
@@ -54,6 +54,8 @@ def follow_decisions(channel: MovingChannel, symbols: Array, known_noise: Array,
         if channel.follow_payload(group_means(layout, errors), weights) < _SETTLED * layout.group_rows * carriers:
             break
     raised = (noise > 2 * quiet)[:, groups]
+    if layout.group_rows > 1:
+        noise = np.maximum(noise, doubt_near_jumps(channel))
     return PayloadNoise(
         noise,
         interference_shape(residual[raised], quiet[:, groups][raised], colour),

@@ -1,5 +1,7 @@
 """Frames that are not steady: their channel fades or steps, or interference hit their known rows."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from hwloop.arrays import TINY, Array, power
@@ -14,7 +16,7 @@ from hwloop.phy.sync.moving import MovingChannel
 from hwloop.phy.sync.noise import group_means, known_noise, noise_factors, pooled_noise
 from hwloop.phy.sync.placement import Placement
 from hwloop.phy.sync.track import Tracked
-from hwloop.phy.variation import Variation
+from hwloop.phy.variation import Measured
 
 _WEAKEST = 0.01
 """A gain is raised to this part of the noise's power, so that dividing by it leaves a number that means something."""
@@ -22,51 +24,66 @@ _WEAKEST = 0.01
 
 def follow_unsteady(placement: Placement, fading: bool) -> Tracked:
     """As `Tracker.finish`, with the channel and the noise followed through each frame."""
-    layout, modem = placement.layout, placement.modem
+    layout = placement.layout
     pilots = placement.demodulate(layout.known_rows)
     groups = KnownGroups(layout, pilots, placement.known)
-    if modem.carriers == 1:
+    if layout.modem.carriers == 1:
         placement.origin = placement.origin + np.average(groups.lag.real, 1, groups.strength / groups.noise)
         pilots = placement.demodulate(layout.known_rows)
         groups = KnownGroups(layout, pilots, placement.known)
     gaps = continuity(groups, fading)
-    moving = MovingChannel(groups, pooled_noise(layout, groups.noise))
-    noise, colour = _noise_of_known(placement, moving, groups, pilots)
-    moving.follow_known(noise)
+    follower = Follower(groups, pilots, placement.known)
+    _remove_dc(placement, groups, follower)
     symbols = placement.demodulate(layout.payload_rows)
-    payload = follow_decisions(moving, symbols, noise, colour)
-
+    measured = follower.steady(symbols)
     # Under fading, a jump of the delay that left no mark on the payload was the channel's own.
-    gaps = gaps._replace(slip=gaps.slip * (payload.raised | moving.jumps.any(axis=1)))
-
-    noise = np.concatenate([payload.by_group, noise.astype(np.float32)], axis=1)
-    change = moving.gains(np.concatenate([layout.payload_rows, layout.known_rows]))
-    channel = _usual_channel(change, moving.gains_of(moving.amounts[:, moving.known_nodes]), symbols.shape[1])
-    _steady(change, channel, moving.moves, _WEAKEST * noise.min(axis=1), symbols, pilots)
-    if modem.carriers == 1:
-        noise = _remove_echoes(layout, symbols, pilots, placement.known * channel[:, None], change, noise)
-    mean = noise.mean(axis=1)
-    factors = noise_factors(layout, noise, mean, colour, payload.interference)
-    variation = Variation(**factors.arrays, channel_change=change if moving.moves.any() else None)
-    return Tracked(symbols, pilots, channel, mean, variation, placement.starts(groups.clearest), gaps)
+    gaps = gaps._replace(slip=gaps.slip * follower.marked)
+    return Tracked(symbols, pilots, *measured, placement.starts(groups.clearest), gaps)
 
 
-def _noise_of_known(
-    placement: Placement, moving: MovingChannel, groups: KnownGroups, pilots: Array
-) -> tuple[Array, Array | None]:
-    """Each known group's noise, and its colour. On the way, what is left of DC is taken out of `pilots`."""
-    layout, modem = placement.layout, placement.modem
-    gains = np.repeat(moving.gains_of(moving.known_amounts), layout.group_rows, axis=1)
-    residual = pilots - modem.correlate(placement.known * gains)
-    # DC is fitted as on a steady link that left the same residual, less that of the noisiest groups.
+class Follower:
+    """Follows the channel through frames whose timing and offsets are settled, from their received `pilots`."""
+
+    def __init__(self, groups: KnownGroups, pilots: Array, known: Array) -> None:
+        self._layout = layout = groups.layout
+        self._groups = groups
+        self._known = known
+        self.pilots = pilots
+        self.channel = MovingChannel(groups, pooled_noise(layout, groups.noise))
+        gains = np.repeat(self.channel.gains_of(self.channel.known_amounts), layout.group_rows, axis=1)
+        self.residual = pilots - layout.modem.correlate(known * gains)
+        """What each known group's own channel leaves of it."""
+
+    def steady(self, symbols: Array) -> Measured:
+        """Divide the payload's `symbols` and the pilots by the channel's change, in place."""
+        layout, moving, groups = self._layout, self.channel, self._groups
+        noise, colour = known_noise(layout, self.residual)
+        noise = noise / (1 - moving.count / (layout.modem.alpha * groups.values)) + 1e-10 * groups.power.mean()
+        moving.follow_known(noise)
+        payload = follow_decisions(moving, symbols, noise, colour)
+        self.marked = payload.raised | moving.jumps.any(axis=1)
+        """Whether a frame has a jump, or payload that fits worse than its known rows."""
+
+        noise = np.concatenate([payload.by_group, noise.astype(np.float32)], axis=1)
+        change = moving.gains(np.concatenate([layout.payload_rows, layout.known_rows]))
+        channel = _usual_channel(change, moving.gains_of(moving.amounts[:, moving.known_nodes]), symbols.shape[1])
+        _steady(change, channel, moving.moves, _WEAKEST * noise.min(axis=1), symbols, self.pilots)
+        if layout.modem.carriers == 1:
+            noise = _remove_echoes(layout, symbols, self.pilots, self._known * channel[:, None], change, noise)
+        mean = noise.mean(axis=1)
+        factors = noise_factors(layout, noise, mean, colour, payload.interference)
+        return Measured(channel, mean, replace(factors, channel_change=change if moving.moves.any() else None))
+
+
+def _remove_dc(placement: Placement, groups: KnownGroups, follower: Follower) -> None:
+    """What is left of DC is fitted as on a steady link with the same residual, less that of the noisiest groups."""
+    layout, gains = placement.layout, groups.clearest
     clean = np.minimum(np.median(groups.noise, axis=1, keepdims=True) * 2 / groups.noise, 1).astype(np.float32)
-    steady = modem.correlate(placement.known * groups.clearest[:, None])
-    steady += residual * np.repeat(clean, layout.group_rows, axis=1)[..., None]
-    fit = placement.follow_dc(Comparison(layout, steady, placement.known, groups.clearest, moving.count))
-    fit.remove_from(residual)
-    fit.remove_from(pilots)
-    noise, colour = known_noise(layout, residual)
-    return noise / (1 - moving.count / (modem.alpha * groups.values)) + 1e-10 * groups.power.mean(), colour
+    steady = layout.modem.correlate(placement.known * gains[:, None])
+    steady += follower.residual * np.repeat(clean, layout.group_rows, axis=1)[..., None]
+    fit = placement.follow_dc(Comparison(layout, steady, placement.known, gains, follower.channel.count))
+    fit.remove_from(follower.residual)
+    fit.remove_from(follower.pilots)
 
 
 def _usual_channel(gains: Array, known_gains: Array, symbols: int) -> Array:

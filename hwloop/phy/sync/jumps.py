@@ -11,6 +11,7 @@ from hwloop.phy.sync.moving import MovingChannel
 
 _PLACES = 16
 """Within a group of rows, so many places are tried, and then those around the best."""
+_DOUBTFUL_SHARE = 1 / 32
 _MENDED = 0.8
 """A symbol is mended only if that brings its misfit down to this."""
 
@@ -74,6 +75,17 @@ def mend_jumps(channel: MovingChannel, symbols: Array) -> None:
         if whole.any():
             rows = frames[whole, None], groups[whole, None] * layout.group_rows + np.arange(layout.group_rows)
             symbols[rows] = _mended(layout, symbols[rows], own[whole], other[whole], at_end=own is old)
+
+
+def doubt_near_jumps(channel: MovingChannel) -> Array:
+    """The least noise `(frames, payload groups)` to expect where a group of several symbols may hold a jump.
+
+    The few symbols that it spoils add little to their group's misfit, and would otherwise be trusted like the rest.
+    """
+    layout = channel.layout
+    sizes = power(np.diff(channel.amounts, axis=1)).sum(axis=2) * channel.jumps[:, 1:] / layout.modem.carriers
+    beside = np.maximum(sizes[:, channel.payload_nodes - 1], sizes[:, channel.payload_nodes])
+    return np.asarray(beside * _DOUBTFUL_SHARE, np.float32)
 
 
 def _mended(layout: Layout, received: Array, gains: Array, other: Array, at_end: bool) -> Array:

@@ -131,11 +131,10 @@ def _shapes(groups: KnownGroups, noise: Array) -> tuple[Array, Array]:
     They are orthonormal once the noise is made white, and each frame's strongest path is moved to no delay.
     """
     layout, modem = groups.layout, groups.layout.modem
-    head = layout.head_rows // layout.group_rows
+    head = slice(layout.repeats - 1, layout.head_rows // layout.group_rows)
     # The channel hardly moves between adjacent groups, so their difference is noise.
-    differences = (
-        power(np.diff(groups.raw_gains[:, :head], axis=1)) / (noise[:, 1:head] + noise[:, : head - 1])[..., None]
-    )
+    differences = power(np.diff(groups.raw_gains[:, head], axis=1))
+    differences /= (noise[:, head][:, 1:] + noise[:, head][:, :-1])[..., None]
     colour = band_shape(differences.reshape(-1, modem.carriers), least=0.2)
     align = phasor(modem.frequencies * strongest_delay(modem, groups.clearest)[:, None])
     align = align if colour is None else align / np.sqrt(colour)

@@ -134,4 +134,7 @@ def frame_pitch(numbers: Array, starts: Array) -> float | None:
     if len(pitches) < _FEWEST_PAIRS:
         return None
     strays = np.abs(pitches - np.median(pitches))
-    return float(pitches[strays <= 8 * np.median(strays) + 0.1].mean())
+    # Gaps are taken out. Fading then moves each start alone, which hardly shows over half of the batch.
+    places = np.cumsum(np.append(0, np.where(strays <= 20 * np.median(strays) + 0.1, pitches, np.median(pitches))))
+    lag = len(places) // 2
+    return float(np.median(places[lag:] - places[:-lag]) / lag)
