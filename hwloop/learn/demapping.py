@@ -69,7 +69,8 @@ def _examples(frames: FrameSet, most_values: int) -> Batch:
     parts = []
     for batch, labels in frames.thinned(most_values // frames.waveform.carriers).batches():
         waveform = batch.layout.waveform
-        seen = _observed(batch)
+        equaliser, rows = fit_rows(waveform, batch.rx_symbols, *pilots_of(batch), batch.measured)
+        seen = observe(equaliser, torch.tensor(rows), waveform.constellation)
         bits = torch.from_numpy(to_bits(labels.ravel(), waveform.bits_per_symbol))
         parts.append([*(getattr(seen, field.name) for field in fields(seen)), bits])
     return tuple(torch.cat(column) for column in zip(*parts, strict=True))

@@ -51,12 +51,13 @@ def fit_rows(
     layout, image = frame_layout(waveform), not (bare or waveform.is_real)
     change = measured.variation.channel_change
     moves = np.zeros(len(received), bool) if change is None else (change != 1).any(axis=(1, 2))
-    outputs, variance = received.copy(), np.empty(received.shape, np.float32)
+    outputs = received.copy()
+    variance: Array = np.empty(received.shape, np.float32)
     own, other = np.zeros((2, *received.shape), np.complex64)
     with one_blas_thread():
         for chosen in filter(np.any, (~moves, moves)):
             inputs = layout, received[chosen], pilot_outputs[chosen], pilots[chosen]
-            link = Measured(*(values[chosen] for values in measured[:2]), measured.variation[chosen])
+            link = Measured(measured.channel[chosen], measured.noise_variance[chosen], measured.variation[chosen])
             if chosen is not moves:
                 own[chosen], other[chosen], variance[chosen] = _under_varying_noise(*inputs, link, image)
                 continue

@@ -37,6 +37,8 @@ class Continuity(NamedTuple):
     broken: Array
     slip: Array
     """Samples by which the delay jumps in a frame that fades, or 0. Its neighbours may show that this was no gap."""
+    suspected_slip: Array
+    """The same for a jump that fading could have made. It is a gap if the neighbours moved by as much."""
     head_missing: Array
     """The frame's first group does not show, and nothing in the frame says why. Its neighbour may."""
     tail_missing: Array
@@ -46,12 +48,13 @@ class Continuity(NamedTuple):
     @classmethod
     def settled(cls, intact: Array) -> "Continuity":
         """For frames that leave no doubt."""
-        return cls(~intact, np.zeros(len(intact)), *np.zeros((3, len(intact)), bool))
+        return cls(~intact, *np.zeros((2, len(intact))), *np.zeros((3, len(intact)), bool))
 
 
 def continuity(groups: KnownGroups, fading: bool) -> Continuity:
     legible, frames = groups.legible, np.arange(len(groups.gains))
-    broken, slip = np.asarray(~legible.any(axis=1)), _slips(groups, fading)
+    broken = np.asarray(~legible.any(axis=1))
+    slip, suspected = _slips(groups, fading)
     if not fading:
         broken |= _replaced(groups) | (slip != 0)
     missing = []
@@ -62,7 +65,7 @@ def continuity(groups: KnownGroups, fading: bool) -> Continuity:
             was_weak = groups.strength[frames, nearest] < 0.5 * groups.strength.mean()
             explained |= was_weak & (groups.power[:, end] < 2 * groups.noise[frames, nearest])
         missing.append(~legible[:, end] & ~explained)
-    return Continuity(broken, slip, missing[0], missing[1], ~legible[:, -1])
+    return Continuity(broken, slip, suspected, missing[0], missing[1], ~legible[:, -1])
 
 
 def cleared(layout: Layout, frames: Frames, starts: Array, doubts: Continuity, samples: int) -> Array:
@@ -79,12 +82,23 @@ def cleared(layout: Layout, frames: Frames, starts: Array, doubts: Continuity, s
     # A frame that comes early shows that samples are lost, whatever else may have hidden the tail before it.
     early = np.diff(starts) < np.maximum(np.diff(frames.number), 1) * lengths[:-1] - 2 * slack
     whole &= ~(doubts.tail_hidden & np.append(early, False))
-    for frame in np.flatnonzero(doubts.slip):
-        offsets = starts - (frames.number - frames.number[frame]) * lengths[frame]
-        before, after = offsets[:frame][-_WITNESSES:], offsets[frame + 1 :][:_WITNESSES]
-        moved = np.median(after) - np.median(before) if len(before) and len(after) else np.inf
-        whole[frame] &= abs(moved) < 0.5 * abs(doubts.slip[frame])
-    return np.asarray(whole)
+    return np.asarray(whole & ~_slipped(np.diff(starts) - np.diff(frames.number) * lengths[:-1], doubts))
+
+
+def _slipped(strays: Array, doubts: Continuity) -> Array:
+    """Which frames' slips are gaps, given how far each frame `strays` from where the one before it would put it."""
+    slipped = doubts.slip != 0
+    if len(strays) < 3:
+        return np.asarray(slipped)
+    strays = strays - np.median(strays)  # A short gap among few frames passes for a fast clock.
+    places = np.cumsum(np.append(0, strays))
+    scatter = np.median(np.abs(strays)) / _HALF_OF_SQUARES**0.5
+    for frame in 1 + np.flatnonzero((slipped | (doubts.suspected_slip != 0))[1:-1]):
+        moved = np.median(places[frame + 1 :][:_WITNESSES]) - np.median(places[:frame][-_WITNESSES:])
+        shifts = np.array([doubts.suspected_slip[frame], places[frame + 1] - places[frame - 1]])
+        agrees = (np.abs(shifts - moved) < 0.3 * abs(moved)).all() and abs(moved) > 4 * scatter
+        slipped[frame] = agrees or (slipped[frame] and abs(moved) > 0.5 * abs(doubts.slip[frame]))
+    return np.asarray(slipped)
 
 
 def _replaced(groups: KnownGroups) -> Array:
@@ -96,8 +110,8 @@ def _replaced(groups: KnownGroups) -> Array:
     return np.asarray((as_strong & (groups.strength < 0.25 * strength) & (strength > 4 * noise)).any(axis=1))
 
 
-def _slips(groups: KnownGroups, fading: bool) -> Array:
-    """By how many samples the delay jumps from one legible group to the next in each frame, or 0.
+def _slips(groups: KnownGroups, fading: bool) -> tuple[Array, Array]:
+    """By how many samples the delay jumps between legible groups in each frame, or 0: surely, and perhaps.
 
     Echoes that fade move the delay too. But they tilt the channel across the band just as much, which no gap does, so
     the tilt says how far the delay may stray.
@@ -107,9 +121,9 @@ def _slips(groups: KnownGroups, fading: bool) -> Array:
     legible = groups.legible[:, used]
     latest = np.maximum.accumulate(np.where(legible, used, -1), axis=1)[:, :-1]
     frames, places = np.nonzero(legible[:, 1:] & (latest >= 0))
-    slips = np.zeros(len(legible))
+    slips, suspected = np.zeros((2, len(legible)))
     if not len(frames):
-        return slips
+        return slips, suspected
     before, after = (frames, latest[frames, places]), (frames, used[places + 1])
     delays, tilts, sensitivity, alike = _steps(groups, before, after)
     elapsed = (groups.times[after[1]] - groups.times[before[1]]) / np.diff(groups.times).max()
@@ -124,6 +138,9 @@ def _slips(groups: KnownGroups, fading: bool) -> Array:
     own = np.bincount(frames, (tilts**2 - 4 * noise) / exposure)[frames] / np.bincount(frames)[frames]
     allowed = _DEVIATIONS * np.sqrt(noise + exposure * np.maximum(own, max(usual, 0)))
     allowed = np.maximum(allowed + _LEAST_SLIP_CELLS * modem.oversampling, _LEAST_FADING_SLIP * fading)
+    large = np.flatnonzero(alike & (np.abs(delays) > np.maximum(_DEVIATIONS * np.sqrt(noise), _LEAST_FADING_SLIP)))
+    large = large[np.argsort(np.abs(delays[large]))]
+    suspected[frames[large]] = delays[large]
     for pair in np.flatnonzero((alike | (not fading)) & (np.abs(delays) > allowed)):
         frame = frames[pair]
         if fading:
@@ -135,7 +152,7 @@ def _slips(groups: KnownGroups, fading: bool) -> Array:
             if lasting / delays[pair] < _LASTING:
                 continue
         slips[frame] += delays[pair]
-    return slips
+    return slips, suspected
 
 
 def _steps(

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import fft
 
-from hwloop.arrays import TINY, Array
+from hwloop.arrays import TINY, Array, power
 from hwloop.phy import detectors
 from hwloop.phy.layout import Layout
 from hwloop.phy.sync.groups import mean_power
