@@ -53,6 +53,8 @@ def stored_bytes(bench: Bench | None, samples: int, rate_hz: float) -> int:
     frames = samples * waveform.sample_rate_hz / rate_hz / layout.length
     # A payload value takes 8 bytes and its label 1; each carrier has a gain and two powers; a frame has 7 numbers.
     frame_bytes = (9 * waveform.symbols + 16) * waveform.carriers + 8 * layout.fixed.size + 41
+    if bench.channel is not None and bench.channel.fading is not None:
+        frame_bytes += 8 * len(layout.row_times) * waveform.carriers
     return int(8 * samples + frames * frame_bytes) + _POINT_BYTES
 
 

@@ -86,8 +86,7 @@ class SymbolLink:
         if self._link.channel.fading is not None:
             raise InputError(
                 "[channel.fading] changes the channel as time goes by, and only real frames have the pilots to follow "
-                "it. Send frames through the bench (`ber --through-bench`, `train mapper --method rl`), or use a "
-                "bench without fading."
+                "it. Train on real frames with `--method rl`, or use a bench without fading."
             )
         if not np.abs(self.gains).all():
             raise RunError("No signal gets through this link. Check its bias, drive and [channel] table.")

@@ -27,6 +27,8 @@ _PUSHES = (1.0, 2.0, 3.0, 1.5, 4.0)
 """How much a stuck row's residual is exaggerated, in the order tried."""
 _WIDENINGS, _DERAILED = (256, 64, 16, 4, 1), 4.0
 """Times the frame's noise that the search is told to expect, in rows whose misfit is that many times too large."""
+_DERAILED_SHARE = 0.15
+"""Of a row's decisions, that the last detection may change."""
 _UNUSUAL = 2.5
 """Standard deviations above its frame's median at which a row's misfit calls for more work."""
 _PULSE_PUSHES, _UNUSUAL_PULSE = (2.0, 3.0, 2.0, 5.0, 3.0), 6.0
@@ -61,8 +63,16 @@ def cancel(model: nn.Module, trained_rms: float, batch: FrameBatch) -> Detection
     noise, variation = _noise_left(link, batch, labels, residual, least)
     if variation.noise_by_symbol is not None:
         excess = np.maximum(excess / variation.noise_by_symbol.reshape(-1), 1)
-    found = classical(layout, link.steadied(link.linear(rows, labels) + residual), link.channel, noise, variation)
-    return Detection.from_llrs(found.llrs / excess.reshape(*shape[:2], 1, 1), layout.constellation, found.labels)
+    cleaned = link.steadied(link.linear(rows, labels) + residual)
+    found = classical(layout, cleaned, link.channel, noise, variation)
+    llrs, decided = found.llrs, found.labels
+    if layout.modem.alpha < 1 and variation.channel_change is not None:
+        # What is left of a moving channel is not white, and can throw the search off where it expects little noise.
+        derailed = (decided != labels.reshape(shape)).mean(axis=2, keepdims=True) > _DERAILED_SHARE
+        if derailed.any():
+            wider = classical(layout, cleaned, link.channel, np.sqrt(link.noise * noise), variation)
+            llrs, decided = np.where(derailed[..., None], wider.llrs, llrs), np.where(derailed, wider.labels, decided)
+    return Detection.from_llrs(llrs / excess.reshape(*shape[:2], 1, 1), layout.constellation, decided)
 
 
 def _noise_left(

@@ -76,16 +76,10 @@ def _examples(frames: FrameSet, most_values: int) -> Batch:
     return tuple(torch.cat(column) for column in zip(*parts, strict=True))
 
 
-def _observed(batch: FrameBatch, bare: bool = False) -> Observation:
-    waveform = batch.layout.waveform
-    equaliser, rows = fit_rows(waveform, batch.rx_symbols, *pilots_of(batch), batch.measured, bare)
-    return observe(equaliser, torch.tensor(rows), waveform.constellation)
-
-
 def demapper_receiver(demapper: Demapper) -> Receiver:
     def receive(batch: FrameBatch) -> Detection:
         points = batch.layout.constellation
-        llrs = demapper.llrs(_observed(batch, demapper.bare), as_rails(points)).numpy()
-        return Detection.from_llrs(llrs.reshape(*batch.rx_symbols.shape, -1), points)
+        llrs = demapper.demap(batch.layout.waveform, points, batch.rx_symbols, *pilots_of(batch), batch.measured)
+        return Detection.from_llrs(llrs, points)
 
     return receive

@@ -107,7 +107,7 @@ def test_a_pilot_that_a_stale_buffer_replaced_marks_its_frame():
 def test_a_gap_is_caught_under_fading(cut):
     link = MovingLink(8, 21).fade("A", 30e-9, 100)
     samples, length = link.samples(1e-3), link.layout.length
-    for place in (2.2, 4.55, 5.85):
+    for place in (2.2, 3.55, 4.55, 5.85):
         first = LEAD + int(place * length)
         last = first + (length if cut == "frame" else cut)
         whole = set(range(8)) - {(first - LEAD) // length, (last - LEAD) // length}

@@ -20,6 +20,7 @@ _LEAST_SLIP_CELLS, _LEAST_FADING_SLIP = 0.04, 0.6
 """A floor for links that have hardly any noise, and in samples for those that fade."""
 _ALIKE = 0.75
 """The least correlation between the channel after a gap, moved back, and the one before."""
+_DIP = 0.5
 _LASTING = 0.7
 """The part of a jump that must still show between the clearest groups on its two sides."""
 _WITNESSES = 4
@@ -118,7 +119,9 @@ def _slips(groups: KnownGroups, fading: bool) -> tuple[Array, Array]:
     """
     layout, modem = groups.layout, groups.layout.modem
     used = np.r_[0, layout.head_rows // layout.group_rows - 1 : len(groups.times)]
-    legible = groups.legible[:, used]
+    legible, snrs = groups.legible[:, used], groups.strength / groups.noise
+    # A group that a gap cuts in two, or one at the bottom of a fade, is passed over for those on its two sides.
+    legible[:, 1:-1] &= snrs[:, used[1:-1]] > _DIP * np.sqrt(snrs[:, used[:-2]] * snrs[:, used[2:]])
     latest = np.maximum.accumulate(np.where(legible, used, -1), axis=1)[:, :-1]
     frames, places = np.nonzero(legible[:, 1:] & (latest >= 0))
     slips, suspected = np.zeros((2, len(legible)))
@@ -130,7 +133,6 @@ def _slips(groups: KnownGroups, fading: bool) -> tuple[Array, Array]:
     if len(frames) > 3:
         delays = delays - elapsed * np.median(delays / elapsed)
 
-    snrs = groups.strength / groups.noise
     noise = (1 / snrs[before] + 1 / snrs[after]) / (1.5 * modem.alpha * groups.values * sensitivity)
     weakness = groups.strength.mean() / groups.strength
     exposure = (weakness[before] + 1) * (weakness[after] + 1) * np.maximum(elapsed, 1) ** 2
