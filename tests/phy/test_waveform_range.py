@@ -15,6 +15,7 @@ from tests import outside
 from tests.waveform_range import draw_settings, link, load, measure
 
 STREAM = Stream(5)
+CLOUD = np.random.default_rng(0).standard_normal((128, 2)).tolist()
 LEVELS = [(float(level), 0.0) for level in range(16)]
 
 
@@ -37,6 +38,8 @@ def test_a_drawn_waveform_is_refused_or_received(seed):
         {"prefix_samples": 255, "if_hz": 1e6, "oversampling": 4},
         {"prefix_samples": 0, "subcarriers": 8, "if_hz": 1e6, "oversampling": 8, "modulation": "256qam"},
         {"prefix_samples": 0, "subcarriers": 14, "alpha": 0.7, "oversampling": 1, "modulation": "64qam"},
+        {"if_hz": 1.75e6, "oversampling": 4, "subcarriers": 8, "alpha": 0.5, "modulation": "256qam"},
+        {"if_hz": 0.25e6, "oversampling": 4, "subcarriers": 38, "alpha": 0.5, "modulation": "table", "points": CLOUD},
         {"symbols_per_frame": 1, "subcarriers": 512, "modulation": "table", "points": LEVELS},
     ],
     ids=str,
