@@ -1,6 +1,7 @@
 """What the spectrum of a recording says about why no header was read in it."""
 
 import numpy as np
+from scipy import special
 
 from hwloop.arrays import Array, decibels, power
 from hwloop.phy.spectrum import welch
@@ -24,9 +25,9 @@ def why_unseen(samples: Array, rate_hz: float, waveform: Waveform, evidence: Evi
         spectrum, frequencies = spectrum[_BINS // 2 :], frequencies[_BINS // 2 :]
     inside = np.abs(frequencies - waveform.if_hz) <= max(waveform.occupied_hz, 2 * rate_hz / _BINS) / 2
     floor = np.quantile(spectrum, 0.1)
-    strong = spectrum > max(2 * floor, spectrum.max() / 10)
-    snr = spectrum[inside].mean() / np.median(spectrum[~inside]) - 1 if (~inside).sum() > 8 else 0
-    noise_snr = 6 / np.sqrt(max(1, len(varying) // _BINS) * inside.sum())  # six standard deviations of that estimate
+    segments = max(1, len(varying) // _BINS)
+    strong = spectrum > max(_chance_peak(segments) * floor, spectrum.max() / 10)
+    snr, noise_snr = _band_over_rest(spectrum[inside], spectrum[~inside], segments)
     preamble = f"the best match to the preamble is {evidence.strongest:.0f}, where a good one is over 20"
 
     narrow = strong.sum() <= 4 < inside.sum() / 2 and _has_a_line(varying, spectrum.max())
@@ -60,7 +61,7 @@ def why_unseen(samples: Array, rate_hz: float, waveform: Waveform, evidence: Evi
     if not strong.any():
         return (
             f"No signal: the spectrum is flat, like noise, at {level}, and {preamble}. Check that the transmitter "
-            "or the LED is on, and check the cables, the aim and the frequency."
+            "or the LED is on and not lost in the noise, and check the cables, the aim and the frequency."
         )
     if narrow:
         return f"No signal: there is only a tone, at {centre:.4g} Hz and {level}. Check the transmitter."
@@ -80,6 +81,21 @@ def why_unseen(samples: Array, rate_hz: float, waveform: Waveform, evidence: Evi
         f"The bench expects {waveform.describe()}, which is {waveform.occupied_hz:.3g} Hz wide. Check the bench and "
         "the sample rate, and that no other transmitter covers this one."
     )
+
+
+def _band_over_rest(band: Array, rest: Array, segments: int) -> tuple[float, float]:
+    """The band's ratio of signal to noise, and the most that noise alone gives: four standard deviations."""
+    if len(rest) <= 8:
+        return 0.0, np.inf
+    noise = rest[rest <= _chance_peak(segments) * np.median(rest)].mean()
+    # Under a Hann window two bins count as one.
+    deviation = np.sqrt(2 * (1 / len(band) + 1 / len(rest)) / segments)
+    return float(band.mean() / noise - 1), float(np.expm1(4 * deviation))
+
+
+def _chance_peak(segments: int) -> float:
+    """How far over its lowest tenth a spectrum of noise may rise: the mean of few segments scatters widely."""
+    return max(2.0, float(1.3 * special.gammainccinv(segments, 1e-7) / special.gammaincinv(segments, 0.1)))
 
 
 def _has_a_line(samples: Array, peak: float) -> bool:

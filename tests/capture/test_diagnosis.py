@@ -7,6 +7,7 @@ import pytest
 from scipy import signal
 
 from hwloop.capture.diagnose import diagnose
+from hwloop.capture.spectrum_causes import why_unseen
 from hwloop.phy.identity import Stream
 from hwloop.phy.sync import Evidence
 from hwloop.phy.waveform import Waveform
@@ -35,6 +36,15 @@ def test_no_signal(cli, sent, rng):
     tone = 0.1 * np.exp(2j * np.pi * 0.125 * np.arange(len(sent)))
     assert "only a tone, at 2.5e+05 Hz" in failure(cli, tone + noise(rng, len(sent), 0.001))
     assert not list(Path().glob("rx.h5*"))
+
+
+@pytest.mark.parametrize("settings", [{}, {"kind": "single-carrier"}, {"if_hz": 1e6, "oversampling": 4}], ids=str)
+def test_chance_peaks_in_a_short_burst_of_noise_are_no_signal(settings, rng):
+    waveform = Waveform(symbols_per_frame=1, **settings)
+    for length in np.geomspace(256, 40_000, 300).astype(int):
+        samples = noise(rng, length, 0.1)
+        samples = (samples.real if waveform.is_real else samples).astype(np.complex64)
+        assert "the spectrum is flat, like noise" in why_unseen(samples, waveform.sample_rate_hz, waveform, Evidence())
 
 
 def test_clipping(cli, sent, rng):
