@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,14 +15,21 @@ from hwloop.errors import InputError
 from hwloop.phy.identity import Stream
 from hwloop.phy.layout import frame_layout
 from hwloop.phy.sync import Evidence, Frames, Receiver
-from hwloop.phy.transmit import build_frames, clip_to_full_scale
+from hwloop.phy.transmit import transmit_frames
 
 _BURST_SAMPLES = 2**19
 
 
+class Attempt(NamedTuple):
+    utc_s: float
+    reception: Reception
+    bias: BiasReading
+    is_last: bool
+
+
 @dataclass(frozen=True)
 class Burst:
-    """One attempt."""
+    """One attempt at some frames."""
 
     numbers: Array
     """Of the frames sent."""
@@ -57,16 +65,23 @@ def send_frames(rig: Rig, stream: Stream, numbers: Array, payload: Array | None 
     """
     bench = rig.bench
     layout = frame_layout(bench.waveform)
-    samples = np.pad(build_frames(layout, stream, numbers, payload).reshape(-1), bench.padding)
-    clipped = clip_to_full_scale(samples)
-    for attempt in range(bench.run.retries + 1):
-        started = time.time()
-        reception, bias = rig.exchange(samples, BurstKey(stream.seed, stream.point, int(numbers[0]), attempt))
+    sent, clipped = transmit_frames(layout, stream, numbers, payload)
+    key = BurstKey(stream.seed, stream.point, int(numbers[0]))
+    for attempt in attempts(rig, np.pad(sent.reshape(-1), bench.padding), key):
         receiver = Receiver(layout, stream, rig.rx_rate_hz, bench.sync)
-        again = bool(reception.faults) and attempt < bench.run.retries
-        frames = Frames.none(layout) if again else frames_in_burst(receiver, reception, numbers)
-        yield Burst(numbers, started, clipped, reception, bias, frames, receiver.evidence)
-        if not again:
+        frames = frames_in_burst(receiver, attempt.reception, numbers) if attempt.is_last else Frames.none(layout)
+        yield Burst(numbers, attempt.utc_s, clipped, attempt.reception, attempt.bias, frames, receiver.evidence)
+
+
+def attempts(rig: Rig, samples: Array, key: BurstKey) -> Iterator[Attempt]:
+    """Send any samples, again after a fault up to `run.retries` times."""
+    retries = rig.bench.run.retries
+    for count in range(retries + 1):
+        started = time.time()
+        reception, bias = rig.exchange(samples, key._replace(attempt=count))
+        is_last = not reception.faults or count == retries
+        yield Attempt(started, reception, bias, is_last)
+        if is_last:
             return
 
 

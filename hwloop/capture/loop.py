@@ -1,7 +1,6 @@
 """The capture loop: take a bench through its points, and store what comes back."""
 
 import logging
-import math
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
@@ -11,7 +10,7 @@ from typing import Any
 
 from hwloop.bench.config import Bench
 from hwloop.bench.loading import BenchLike, load_bench, with_seed
-from hwloop.bench.session import Rig, is_simulated, open_bench, require_radio
+from hwloop.bench.session import Rig, is_simulated, require_radio
 from hwloop.bench.signals import interruptible
 from hwloop.bench.sweep import with_sweep
 from hwloop.capture.burst import frames_per_burst
@@ -27,6 +26,7 @@ from hwloop.errors import InputError
 from hwloop.files import require_space
 from hwloop.inputs import reading_own_output, takes_paths
 from hwloop.results import Progress
+from hwloop.run.runner import running
 
 log = logging.getLogger("hwloop")
 
@@ -104,26 +104,24 @@ def _run(plan: Plan, begun: Positions | None, paths: CapturePaths, progress: Pro
         return
 
     # The bench closes first: its outputs must not wait for a slow disk.
-    with ExitStack() as files, open_bench(steps[0].bench) as rig:
-        _try_settings(rig, steps)
+    with ExitStack() as files, running(steps[0].bench) as runner:
+        _try_settings(runner.rig, steps)
         files.enter_context(_noting_what_is_saved(paths))
         if begun is None:
             opening = write_capture(paths, bench=plan.bench.to_toml(), simulated=is_simulated(plan.bench))
         else:
             opening = reopen_capture(paths)
         writer = files.enter_context(opening)
-        if plan.warm_up_s and not is_simulated(plan.bench):
-            log.info(f"Waiting {plan.warm_up_s:g} s for the LED to warm up.")
-        _wait(rig, plan.warm_up_s)
+        runner.warm_up(plan.is_comparing)
         done = saved_before = plan.frames - sum(left)
         dead, intact = False, 0
         for step in steps:
             if step is not steps[0]:
-                rig.apply(step.bench)
-                _wait(rig, step.settle_s)
-            recorder = PointRecorder(rig, writer, step.name, step.stream, positions.get(step.name))
-            position, batch = recorder.position, frames_per_burst(step.bench, rig.radio.max_samples)
-            while position.frames_sent < step.bench.frames and not recorder.is_dead:
+                runner.move_to(step.bench)
+            recorder = PointRecorder(runner, writer, step.name, step.stream, positions.get(step.name))
+            position = recorder.position
+            batch = runner.frames_per_burst
+            while position.frames_sent < step.bench.frames and not runner.is_dead:
                 frames = min(batch, step.bench.frames - position.frames_sent)
                 done += frames
                 recorder.send(frames, progress=done)
@@ -142,13 +140,6 @@ def _noting_what_is_saved(paths: CapturePaths) -> Iterator[None]:
         where = paths.partial if paths.partial.exists() else paths.target
         error.add_note(f"What was recorded is saved in {where}; the same command with --resume finishes it.")
         raise
-
-
-def _wait(rig: Rig, seconds: float) -> None:
-    """The LED is on, so its supply is watched all the while."""
-    for elapsed in range(math.ceil(seconds)):
-        rig.clock.sleep(min(1, seconds - elapsed))
-        rig.measure_bias()
 
 
 def _try_settings(rig: Rig, steps: list[Step]) -> None:

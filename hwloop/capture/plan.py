@@ -11,9 +11,9 @@ from hwloop.errors import InputError
 from hwloop.phy.identity import Stream
 from hwloop.phy.layout import frame_layout
 from hwloop.phy.transmit import require_sendable
+from hwloop.run.runner import settle_s, warm_up_s
 
 MAX_FILE_BYTES = 4 * 10**12
-SWEEP_WARM_UP_S = 10.0
 _SECONDS_PER_SAMPLE, _SECONDS_PER_POINT = 1e-7, 0.02
 """Roughly what a desktop computer spends on sync and storage."""
 
@@ -37,10 +37,6 @@ class Step:
         bench = self.bench
         waiting = rows.burst_count(bench) * bench.radio.seconds_per_burst if bench.radio else 0.0
         return rows.burst_samples(bench) / bench.waveform.sample_rate_hz + waiting
-
-    @property
-    def settle_s(self) -> float:
-        return self.bench.run.settle_s if self.bench.bias is not None else 0.0
 
 
 @dataclass(frozen=True)
@@ -78,14 +74,8 @@ class Plan:
         return sum(step.bytes for step in self.steps)
 
     @property
-    def warm_up_s(self) -> float:
-        """An LED's output sags as it heats, which a sweep would show as an effect of its first key."""
-        if self.bench.bias is None:
-            return 0.0
-        stated = self.bench.run.warm_up_s
-        if stated is not None:
-            return stated
-        return SWEEP_WARM_UP_S if len(self.steps) > 1 else 0.0
+    def is_comparing(self) -> bool:
+        return len(self.steps) > 1
 
     @property
     def seconds(self) -> float:
@@ -94,7 +84,7 @@ class Plan:
         computing = samples * _SECONDS_PER_SAMPLE + len(self.steps) * _SECONDS_PER_POINT
         if is_simulated(self.bench):
             return computing
-        waiting = self.warm_up_s + sum(step.settle_s for step in self.steps[1:])
+        waiting = warm_up_s(self.bench, self.is_comparing) + sum(settle_s(step.bench) for step in self.steps[1:])
         return computing + waiting + sum(step.radio_s for step in self.steps)
 
     def describe(self) -> str:

@@ -7,14 +7,14 @@ import numpy as np
 
 from hwloop.arrays import Array, decibels, one_blas_thread, peak_rail, power
 from hwloop.bench.session import Rig
-from hwloop.capture.burst import Burst, frames_per_burst, send_frames
-from hwloop.capture.diagnose import diagnose
+from hwloop.capture.burst import Burst
 from hwloop.capture.rows import clipped_samples
 from hwloop.phy import metrics
 from hwloop.phy.identity import MAX_FRAMES, Stream
 from hwloop.phy.layout import frame_layout
 from hwloop.phy.spectrum import welch
 from hwloop.results import Result
+from hwloop.run.runner import Runner
 
 _SAMPLES = 2**16
 _SYMBOLS_SHOWN = 1500
@@ -45,7 +45,10 @@ class Probe:
     """Sends a few new frames on each call of `read`."""
 
     def __init__(self, rig: Rig, seed: int) -> None:
-        self._rig, self._stream, self._sent = rig, Stream(seed), 0
+        self._rig = rig
+        self._runner = Runner(rig)
+        self._stream = Stream(seed)
+        self._sent = 0
         self._burst: Burst | None = None
 
     @property
@@ -57,9 +60,9 @@ class Probe:
     def read(self) -> LinkReading:
         bench = self._rig.bench
         layout = frame_layout(bench.waveform)
-        count = min(frames_per_burst(bench, self._rig.radio.max_samples), math.ceil(_SAMPLES / layout.length))
+        count = min(self._runner.frames_per_burst, math.ceil(_SAMPLES / layout.length))
         numbers = (self._sent + np.arange(count)) % MAX_FRAMES
-        attempts = list(send_frames(self._rig, self._stream, numbers))
+        attempts = self._runner.send(self._stream, numbers)
         self._sent, self._burst = self._sent + count, attempts[-1]
 
         samples, frames = self.burst.reception.samples, self.burst.frames[self.burst.frames.ok]
@@ -88,8 +91,7 @@ class Probe:
         )
 
     def why_no_frame(self) -> str:
-        rig, burst = self._rig, self.burst
-        return diagnose(burst.reception.samples, rig.rx_rate_hz, rig.bench.waveform, self._stream, burst.evidence)
+        return self._runner.why_lost()
 
     def symbols(self) -> Array:
         """Some of the last burst's symbols, divided by the channel. SEFDM's keep their interference."""

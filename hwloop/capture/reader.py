@@ -19,7 +19,7 @@ from hwloop.capture.schema import FORMAT, FORMAT_VERSION, REPEAT, point_name, te
 from hwloop.errors import InputError
 from hwloop.phy.identity import Stream
 from hwloop.phy.layout import Layout, frame_layout
-from hwloop.phy.transmit import build_frames, clip_to_full_scale
+from hwloop.phy.transmit import transmit_frames
 from hwloop.phy.variation import FACTORS, Variation
 from hwloop.phy.waveform import Waveform
 
@@ -126,9 +126,8 @@ class Point:
             raise InputError(f"What was sent in {self._path} is unknown.")
         numbers = np.atleast_1d(frame_numbers)
         labels = self.given_labels(numbers)
-        frames = build_frames(self.layout, stream, numbers, None if labels is None else self.constellation.take(labels))
-        clip_to_full_scale(frames)
-        return frames
+        payload = None if labels is None else self.constellation.take(labels)
+        return transmit_frames(self.layout, stream, numbers, payload).samples
 
 
 class Capture:

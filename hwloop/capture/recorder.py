@@ -5,17 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from hwloop.arrays import Array
-from hwloop.bench.session import Rig
 from hwloop.capture import rows
-from hwloop.capture.burst import Burst, send_frames
-from hwloop.capture.diagnose import diagnose
+from hwloop.capture.burst import Burst
 from hwloop.capture.schema import DEAD, DONE, RECORDING
 from hwloop.capture.writer import CaptureWriter, as_json
 from hwloop.errors import RunError
 from hwloop.phy.identity import Stream
 from hwloop.phy.layout import frame_layout
-
-_DEAD_AFTER_BURSTS, _DEAD_AFTER_FRAMES = 3, 50
+from hwloop.run.runner import Runner
 
 
 @dataclass
@@ -31,14 +28,14 @@ class Position:
 
 
 class PointRecorder:
-    """Sends frames through `rig` at its present setting, and stores each burst as the point `name`.
+    """Sends frames through `runner` at its present setting, and stores each burst as the point `name`.
 
     It starts the point afresh, or goes on from `position`. `given_payload` is for labels that are the caller's.
     """
 
     def __init__(
         self,
-        rig: Rig,
+        runner: Runner,
         writer: CaptureWriter,
         name: str,
         stream: Stream,
@@ -46,10 +43,12 @@ class PointRecorder:
         *,
         given_payload: bool = False,
     ) -> None:
-        self._rig, self._writer, self._stream = rig, writer, stream
+        rig = runner.rig
+        self._runner = runner
+        self._writer = writer
+        self._stream = stream
         self._layout = frame_layout(rig.bench.waveform)
-        self._silent_bursts = self._silent_frames = 0
-        self._last: Burst | None = None
+        self._has_sent = False
         self.position = position = position or Position()
         if not position.frames_sent:
             samples = rows.burst_samples(rig.bench) * rig.rx_rate_hz / rig.bench.waveform.sample_rate_hz
@@ -80,7 +79,7 @@ class PointRecorder:
         """
         position, layout, first = self.position, self._layout, self.position.frames_sent
         payload = None if labels is None else layout.constellation.take(labels)
-        attempts = list(send_frames(self._rig, self._stream, np.arange(first, first + count), payload))
+        attempts = self._runner.send(self._stream, np.arange(first, first + count), payload)
         burst, table = attempts[-1], []
         for attempt in attempts:
             table.append(_burst_row(position.samples, attempt))
@@ -91,33 +90,17 @@ class PointRecorder:
         columns["rx_samples"] = samples[0] if len(samples) == 1 else np.concatenate(samples)
         columns["bursts"] = np.concatenate(table)
         position.frames_sent += count
-        position.intact += (intact := int(burst.frames.ok.sum()))
+        position.intact += int(burst.frames.ok.sum())
         self._writer.append(columns, progress, frames_sent=position.frames_sent)
-        self._silent_bursts = 0 if intact else self._silent_bursts + 1
-        self._silent_frames = 0 if intact else self._silent_frames + count
-        self._last = burst
+        self._has_sent = True
         return burst
-
-    @property
-    def is_dead(self) -> bool:
-        """Whether so many frames in a row were lost that sending more is a waste."""
-        return self._silent_bursts >= _DEAD_AFTER_BURSTS and self._silent_frames >= _DEAD_AFTER_FRAMES
 
     def finish(self) -> str | None:
         """Mark the point done, or dead. Returns why it is dead."""
-        if self._last is None or (self.position.intact and not self.is_dead):
+        if not self._has_sent or (self.position.intact and not self._runner.is_dead):
             self._writer.append({}, status=DONE)
             return None
-        reception, bench = self._last.reception, self._rig.bench
-        if reception.faults:
-            problem = (
-                f"The radio reported {', '.join(reception.faults)} on all {bench.run.retries + 1} tries at a burst. "
-                "Lower the sample rate or run.frames_per_burst, and check the connection to the radio."
-            )
-        else:
-            problem = diagnose(
-                reception.samples, self._rig.rx_rate_hz, bench.waveform, self._stream, self._last.evidence
-            )
+        problem = self._runner.why_lost()
         self._writer.append({}, status=DEAD, problem=problem)
         return problem
 

@@ -10,6 +10,7 @@ from hwloop.arrays import Array, decibels, power
 from hwloop.bench.config import Bench
 from hwloop.bench.devices import BurstKey
 from hwloop.bench.session import Rig
+from hwloop.capture.burst import attempts
 from hwloop.capture.rows import clipped_samples
 from hwloop.errors import InputError, RunError
 from hwloop.results import Result
@@ -80,11 +81,10 @@ def measure_response(rig: Rig) -> Response:
 
 
 def _record(rig: Rig, samples: Array, index: int) -> Array:
-    for attempt in range(rig.bench.run.retries + 1):
-        reception, _ = rig.exchange(samples, BurstKey(rig.bench.run.seed or 0, 0, index, attempt))
-        if not reception.faults:
-            return reception.samples
-    raise RunError(f"Every attempt at a tone had a fault ({', '.join(reception.faults)}). Lower the sample rate.")
+    *_, last = attempts(rig, samples, BurstKey(rig.bench.run.seed or 0, 0, index))
+    if faults := last.reception.faults:
+        raise RunError(f"Every attempt at a tone had a fault ({', '.join(faults)}). Lower the sample rate.")
+    return last.reception.samples
 
 
 def _tone_power(samples: Array, cycles_per_sample: float, size: int) -> float:

@@ -19,7 +19,7 @@ from hwloop.files import replacing, require_new, require_space
 from hwloop.inputs import takes_paths
 from hwloop.phy.identity import Stream
 from hwloop.phy.layout import frame_layout
-from hwloop.phy.transmit import build_frames, clip_to_full_scale, require_sendable
+from hwloop.phy.transmit import require_sendable, transmit_frames
 from hwloop.results import Progress, Result
 
 SIGMF_SUFFIXES = ".sigmf-meta", ".sigmf-data", ".sigmf"
@@ -68,9 +68,9 @@ def generate(
     def chunks() -> Iterator[Array]:
         nonlocal clipped
         for first in range(0, bench.frames, step):
-            frames = build_frames(layout, stream, np.arange(first, min(first + step, bench.frames))).reshape(-1)
-            clipped += clip_to_full_scale(frames)
-            yield frames
+            sent = transmit_frames(layout, stream, np.arange(first, min(first + step, bench.frames)))
+            clipped += sent.clipped
+            yield sent.samples.reshape(-1)
             if progress:
                 progress(min(first + step, bench.frames), bench.frames)
 

@@ -1,4 +1,6 @@
-"""Building the samples of hwloop's frames."""
+"""The transmitter: from a source of samples, such as hwloop's frames, to what the converter is given."""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -6,6 +8,23 @@ from hwloop.arrays import Array, cache_slices, count_samples, one_blas_thread, p
 from hwloop.errors import InputError
 from hwloop.phy.identity import Stream
 from hwloop.phy.layout import Layout
+
+
+class Transmission(NamedTuple):
+    samples: Array
+    """Complex64, with I and Q within 1."""
+    clipped: int
+    """How many of them had to be clipped."""
+
+
+def transmit(source: Array) -> Transmission:
+    """The chain that everything sent passes through. `source` is contiguous complex64, and is changed in place."""
+    return Transmission(source, clip_to_full_scale(source))
+
+
+def transmit_frames(layout: Layout, stream: Stream, numbers: Array, payload: Array | None = None) -> Transmission:
+    """Those frames, `(frames, layout.length)`. `payload` is as for `build_frames`."""
+    return transmit(build_frames(layout, stream, numbers, payload))
 
 
 def build_frames(

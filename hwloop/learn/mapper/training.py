@@ -13,7 +13,7 @@ from hwloop.arrays import one_blas_thread
 from hwloop.bench.changes import lasting_settings
 from hwloop.bench.config import Bench
 from hwloop.bench.loading import BenchLike, load_bench, sending, with_seed
-from hwloop.bench.session import is_simulated, open_bench
+from hwloop.bench.session import is_simulated
 from hwloop.bench.signals import uninterrupted
 from hwloop.channel.symbols import require_orthogonal
 from hwloop.errors import InputError, RunError
@@ -29,6 +29,7 @@ from hwloop.phy.constellation import qam
 from hwloop.phy.layout import frame_layout
 from hwloop.phy.transmit import require_sendable
 from hwloop.results import Progress, Result
+from hwloop.run.runner import running
 
 log = logging.getLogger("hwloop")
 
@@ -109,8 +110,10 @@ def train_mapper(
         return replace(MapperTraining(**figures), path=str(out))
 
     usage, seed, cpu = Usage(**stored.get("usage", {})), settings["run.seed"], torch.device("cpu")
-    with checkpoint.advising(), one_thread(), one_blas_thread(), seeded(seed, cpu), open_bench(bench) as rig:
-        run = _Run(Courier(rig, bench, usage), method, preset == "paper", steps, ebn0_db)
+    with checkpoint.advising(), one_thread(), one_blas_thread(), seeded(seed, cpu), running(bench) as runner:
+        if method != "conventional":  # The others compare constellations over time, on the bench itself.
+            runner.warm_up(comparing=True)
+        run = _Run(Courier(runner.rig, bench, usage), method, preset == "paper", steps, ebn0_db)
         descent, learned, baseline = run.train(checkpoint, settings, progress)
 
     result = MapperTraining(

@@ -9,8 +9,7 @@ from hwloop.arrays import Array, power
 from hwloop.bench.config import Bench
 from hwloop.bench.loading import load_bench, sending
 from hwloop.bench.session import Rig
-from hwloop.capture.burst import Burst, frames_per_burst, send_frames
-from hwloop.capture.diagnose import diagnose
+from hwloop.capture.burst import Burst
 from hwloop.capture.intervals import variance_of_total
 from hwloop.errors import RunError
 from hwloop.learn.mapper.demapper import Demapper, mean_sdnr_db
@@ -22,10 +21,10 @@ from hwloop.phy.variation import Measured
 from hwloop.phy.varying_image import fit_rows
 from hwloop.phy.waveform import Waveform
 from hwloop.phy.widely_linear import Equaliser, fit_frames, fresh_pilots
+from hwloop.run.runner import Runner
 
 _TRAINING_POINT = 2**31
 """A sweep point that no capture has, so a capture with the same seed has other payloads."""
-_DEAD_AFTER_BURSTS = 20
 _ERROR_RUNS = 32
 _STALE_POWER = 0.03**2
 """Sync follows phase noise on its own decisions, so it is told of a constellation that has moved this far."""
@@ -115,6 +114,7 @@ class Courier:
         assert bench.run.seed is not None
         self.rig, self.bench, self.usage = rig, bench, usage
         self.stream = Stream(bench.run.seed, _TRAINING_POINT)
+        self._runner = Runner(rig)
         self._announced = [bench]
 
     @property
@@ -124,7 +124,7 @@ class Courier:
     def frames_for(self, symbols: int) -> int:
         """Frames that hold about that many payload symbols, or as many as a burst takes."""
         wanted = -(-symbols // (self.waveform.symbols * self.waveform.carriers))
-        return min(wanted, frames_per_burst(self.bench, self.rig.radio.max_samples))
+        return min(wanted, self._runner.frames_per_burst)
 
     def send(self, points: Array, frames: int, esn0_db: float | None = None, offsets: Array | None = None) -> Trip:
         """One burst, and another in its place while all of it is lost.
@@ -133,11 +133,11 @@ class Courier:
         """
         self._announce(points, esn0_db)
         layout, usage = frame_layout(self.rig.bench.waveform), self.usage
-        for _ in range(_DEAD_AFTER_BURSTS):
+        while not self._runner.is_dead:
             numbers = (usage.frames_sent + np.arange(frames)) % MAX_FRAMES
             labels = layout.labels(self.stream, numbers)
             payload = points.take(labels) + (0 if offsets is None else offsets)
-            attempts = list(send_frames(self.rig, self.stream, numbers, payload))
+            attempts = self._runner.send(self.stream, numbers, payload)
             burst = attempts[-1]
             whole = burst.frames[burst.frames.ok]
             usage.round_trips += len(attempts)
@@ -150,13 +150,7 @@ class Courier:
                 return Trip(
                     self.waveform, points, burst, payload, kept, labels[kept], whole.symbols, *pilots, whole.measured
                 )
-        samples, faults = burst.reception.samples, ", ".join(burst.reception.faults)
-        cause = (
-            f"The radio reported {faults}. Lower the sample rate, and check the connection to the radio."
-            if faults
-            else diagnose(samples, self.rig.rx_rate_hz, layout.waveform, self.stream, burst.evidence)
-        )
-        raise RunError(f"No frame came back whole from {_DEAD_AFTER_BURSTS} bursts in a row. {cause}")
+        raise RunError(f"No frame came back whole from several bursts in a row. {self._runner.why_lost()}")
 
     def _announce(self, points: Array, esn0_db: float | None) -> None:
         """Tell the rig what is sent. Training alternates between two tables, and a new layout takes time."""

@@ -10,8 +10,6 @@ import numpy as np
 from hwloop.arrays import decibels
 from hwloop.bench.config import Bench
 from hwloop.bench.loading import bench_from_table
-from hwloop.bench.session import open_bench
-from hwloop.capture.burst import frames_per_burst, send_frames
 from hwloop.capture.intervals import error_free_bound
 from hwloop.capture.reader import open_capture
 from hwloop.capture.rows import frame_rows
@@ -29,6 +27,7 @@ from hwloop.phy.identity import Stream
 from hwloop.phy.layout import frame_layout
 from hwloop.phy.metrics import equalised
 from hwloop.results import Result
+from hwloop.run.runner import running
 
 MOST_POINTS = 64
 _CHECK_SAMPLES = 2**20
@@ -168,10 +167,10 @@ def _replay(bench: Bench, samples: int) -> Score:
     count = int(np.clip(samples // layout.length, 4, 1000))
     error = signal = 0.0
     found = bit_errors = 0
-    with open_bench(bench) as rig:
-        step = frames_per_burst(bench, rig.radio.max_samples)
+    with running(bench) as runner:
+        step = runner.frames_per_burst
         for first in range(0, count, step):
-            *_, burst = send_frames(rig, stream, np.arange(first, min(first + step, count)))
+            burst = runner.send(stream, np.arange(first, min(first + step, count)))[-1]
             if burst.frames.ok.any():
                 rows = frame_rows(layout, stream, burst.frames[burst.frames.ok])
                 error += float(equalised(rows["error_power"], rows["channel"]).sum())

@@ -17,7 +17,7 @@ from hwloop.capture.rows import FULL_SCALE
 from hwloop.phy.identity import Stream
 from hwloop.phy.layout import frame_layout
 from hwloop.phy.resample import interpolator, resample
-from hwloop.phy.transmit import build_frames, clip_to_full_scale
+from hwloop.phy.transmit import transmit_frames
 from hwloop.phy.waveform import Waveform
 
 _MOST_SAMPLES = 2**18
@@ -73,9 +73,8 @@ class Source:
 
         def sent(number: int) -> Array:
             row = burst.numbers == number
-            samples: Array = build_frames(layout, stream, burst.numbers[row], None if payload is None else payload[row])
-            clip_to_full_scale(samples)
-            return samples.ravel()
+            points = None if payload is None else payload[row]
+            return transmit_frames(layout, stream, burst.numbers[row], points).samples.ravel()
 
         signals = Signals(burst.reception.samples, sent)
         return cls(bench.table(), bench.waveform, stream, rig.rx_rate_hz, lambda: nullcontext(signals), *found)

@@ -12,9 +12,8 @@ import numpy as np
 from hwloop.arrays import Array, decibels, one_blas_thread, power
 from hwloop.bench.config import Bench
 from hwloop.bench.loading import load_bench
-from hwloop.bench.session import Rig, is_simulated, open_bench
+from hwloop.bench.session import is_simulated
 from hwloop.bench.signals import interruptible
-from hwloop.capture.burst import frames_per_burst, send_frames
 from hwloop.capture.lifecycle import claim, require_free, write_capture
 from hwloop.capture.recorder import PointRecorder
 from hwloop.capture.rows import burst_samples
@@ -27,6 +26,7 @@ from hwloop.phy.layout import frame_layout
 from hwloop.phy.sync import Frames
 from hwloop.phy.widely_linear import fresh_pilots
 from hwloop.results import Progress
+from hwloop.run.runner import Runner, running
 from hwloop.studies.ber.counting import CodedPoint, Coding, Tally
 from hwloop.studies.ber.precompensation import SOUNDING_VALUES, image_weight, precompensated
 from hwloop.studies.ber.schemes import Arrival, Scheme, modulation
@@ -48,17 +48,19 @@ def measure_framed(
         require_free(paths, force)
         require_space(path, len(steps) * burst_samples(first) * _BYTES_PER_SAMPLE)
         # The bench closes first: its outputs must not wait for a slow disk.
-        with ExitStack() as files, open_bench(first) as rig:
-            _require_room(rig, coding)
+        with ExitStack() as files, running(first) as runner:
+            _require_room(runner, coding)
             writing = write_capture(paths, bench=first.to_toml(), simulated=is_simulated(first), source="ber")
             writer = files.enter_context(writing)
+            runner.warm_up(comparing=len(steps) > 1)
             for index, (scheme, bench) in enumerate(steps):
-                rig.apply(bench)
+                if index:
+                    runner.move_to(bench)
                 if scheme.precompensates and not bench.waveform.is_real:
-                    rig.apply(load_bench(bench, modulation(_precompensated_table(rig, first.run.seed))))
+                    runner.rig.apply(load_bench(bench, modulation(_precompensated_table(runner, first.run.seed))))
                 stream = Stream(first.run.seed, index)
-                recorder = PointRecorder(rig, writer, point_name(index), stream, given_payload=True)
-                points.append(_measure(rig, recorder, stream, scheme, coding))
+                recorder = PointRecorder(runner, writer, point_name(index), stream, given_payload=True)
+                points.append(_measure(runner, recorder, stream, scheme, coding))
                 if progress:
                     progress(index + 1, len(steps))
             writer.complete = not any(point.problem for point in points)
@@ -66,9 +68,9 @@ def measure_framed(
     return points
 
 
-def _require_room(rig: Rig, coding: Coding) -> None:
-    waveform = rig.bench.waveform
-    frames = min(frames_per_burst(rig.bench, rig.radio.max_samples), rig.bench.frames)
+def _require_room(runner: Runner, coding: Coding) -> None:
+    waveform = runner.bench.waveform
+    frames = min(runner.frames_per_burst, runner.bench.frames)
     if (cells := frames * waveform.symbols * waveform.carriers) < coding.symbols:
         raise InputError(
             f"A codeword takes {coding.symbols} symbols, and a burst holds {cells}. "
@@ -76,12 +78,12 @@ def _require_room(rig: Rig, coding: Coding) -> None:
         )
 
 
-def _precompensated_table(rig: Rig, seed: int) -> Array:
+def _precompensated_table(runner: Runner, seed: int) -> Array:
     """From one burst of known frames, which is not kept. If none of them arrives, the points stay as they are."""
-    waveform = rig.bench.waveform
+    waveform = runner.bench.waveform
     stream = Stream(seed, _SOUNDING_POINT)
-    count = min(-(-SOUNDING_VALUES // waveform.symbols), frames_per_burst(rig.bench, rig.radio.max_samples))
-    *_, burst = send_frames(rig, stream, np.arange(count))
+    count = min(-(-SOUNDING_VALUES // waveform.symbols), runner.frames_per_burst)
+    burst = runner.send(stream, np.arange(count))[-1]
     frames = burst.frames[burst.frames.ok]
     if not len(frames.number):
         log.warning("No frame arrived to measure the transmitter's image on, so this point is not pre-compensated.")
@@ -91,12 +93,12 @@ def _precompensated_table(rig: Rig, seed: int) -> Array:
     return table.ravel()
 
 
-def _measure(rig: Rig, recorder: PointRecorder, stream: Stream, scheme: Scheme, coding: Coding) -> CodedPoint:
-    bench, tally, position = rig.bench, Tally(coding, steady=False), recorder.position
+def _measure(runner: Runner, recorder: PointRecorder, stream: Stream, scheme: Scheme, coding: Coding) -> CodedPoint:
+    bench, tally, position = runner.bench, Tally(coding, steady=False), recorder.position
     waveform, rng = bench.waveform, np.random.default_rng([stream.seed, stream.point])
-    cells, most = waveform.symbols * waveform.carriers, frames_per_burst(bench, rig.radio.max_samples)
+    cells, most = waveform.symbols * waveform.carriers, runner.frames_per_burst
     signal = noise = 0.0
-    while not recorder.is_dead:
+    while not runner.is_dead:
         first = position.frames_sent
         count = min(tally.wanted, min(most, bench.frames - first) * cells // coding.symbols)
         if not count:
@@ -117,7 +119,8 @@ def _measure(rig: Rig, recorder: PointRecorder, stream: Stream, scheme: Scheme, 
     problem = recorder.finish()
     sdnr_db = float(decibels(signal / noise)) if noise else math.nan
     # Hardware cannot tell its noise from its distortion, so there Es/N0 is the SDNR.
-    esn0_db = sdnr_db if rig.link is None else SymbolLink(rig.link).esn0_db
+    link = runner.rig.link
+    esn0_db = sdnr_db if link is None else SymbolLink(link).esn0_db
     point = tally.point(scheme.name, esn0_db - waveform.esn0_db(0), esn0_db, sdnr_db)
     lost = position.frames_sent - position.intact
     return replace(point, frames_sent=position.frames_sent, frames_lost=lost, problem=problem)

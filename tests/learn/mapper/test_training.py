@@ -150,9 +150,9 @@ def test_the_interval_of_a_short_check_covers_a_link_with_phase_noise():
 def test_conventional_training_keeps_its_mapper_on_a_link_too_weak_for_frames(cli):
     line = "train mapper sim-thz --bits 2 --steps 4 --seed 1 --set channel.ebn0_db=-20 --set run.frames_per_burst=1"
     found = cli(f"{line} --json")
-    assert (found["bmi"], found["frames_lost"]) == (None, 20)
+    assert (found["bmi"], found["frames_lost"]) == (None, 50)
     assert load_mapper("mapper.safetensors").bits == 2
-    assert "20 frames lost" in cli(f"{line} --resume").stdout
+    assert "50 frames lost" in cli(f"{line} --resume").stdout
 
 
 def test_a_dead_link_is_named(tmp_path):

@@ -1,0 +1,1 @@
+"""The runner: plans, sweeps and resuming."""
