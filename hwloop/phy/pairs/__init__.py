@@ -1,0 +1,1 @@
+"""Laying what was received over any samples that were sent."""

@@ -1,0 +1,142 @@
+"""Finding sent samples in a recording that was made elsewhere, and so has no markers."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from scipy import fft
+
+from hwloop.arrays import Array, one_blas_thread
+from hwloop.phy.pairs.correlation import find_piece
+from hwloop.phy.pairs.figures import spectrum
+from hwloop.phy.pairs.following import Follower
+from hwloop.phy.pairs.placement import Phase, Placement, Recorded, Repeat
+
+LEAST_SAMPLES = 32
+_PIECE_BLOCKS = 4
+_LONGEST_PIECE = 2**17
+_SEARCH = 2**15
+_OVERHANG = 1.0
+"""By how many samples a repeat may reach beyond the recording's ends and be whole."""
+_SAME_PLACE = 0.25
+
+
+class Unmarked:
+    """Complex64 `sent`, and a `recording` at `ratio` times its rate. Memory does not grow with the recording."""
+
+    def __init__(self, sent: Array, recording: Recorded, ratio: float, *, is_real: bool) -> None:
+        self.sent = sent
+        self._recording = recording
+        self._ratio = ratio
+        self._phase = Phase(is_real)
+        self._follower = Follower(sent, self._phase)
+        self._sightings: list[tuple[Placement, slice]] = []
+        """Where pieces were seen whose repeats the recording's ends cut."""
+
+    def repeats(self) -> Iterator[Repeat]:
+        """Each whole repeat, whether they are back to back or apart."""
+        for piece in self._pieces():
+            found = False
+            for placement in self._placements(piece):
+                found = True
+                received = placement.read(self._recording, len(self.sent))
+                yield self._phase.turn(Repeat(placement, received), self.sent)
+            if found:
+                return
+
+    def part(self) -> tuple[Array, Repeat] | None:
+        """Where `repeats` found none: the most of the sent samples that the recording holds, and what came of them.
+
+        A looped waveform's end and its start make a whole repeat, if the recording is long enough.
+        """
+        length = len(self.sent)
+        for seen, piece in self._sightings:
+            first = math.ceil(-seen.start / seen.step)
+            # The clock is not known yet, so the ends are only roughly so.
+            count = math.floor(len(self._recording) / seen.step)
+            looped = np.arange(first, first + min(count, length))
+            if piece.stop > looped[-1] + 1:
+                looped += piece.stop - looped[-1] - 1
+            for taken in looped, np.arange(max(first, 0), min(first + count, length)):
+                if len(taken) < LEAST_SAMPLES:
+                    continue
+                sent = self.sent[taken % length]
+                with one_blas_thread():
+                    follower = Follower(sent, self._phase)
+                    placement = follower.widen(self._recording, seen.moved(int(taken[0])), piece.start - int(taken[0]))
+                if placement is None:
+                    continue
+                repeat = self._phase.turn(Repeat(placement, placement.read(self._recording, len(sent))), sent)
+                if len(sent) == length:
+                    return self.sent, repeat._replace(received=np.roll(repeat.received, taken[0]))
+                places = placement.start + placement.step * np.arange(len(sent))
+                inside = (places >= -_OVERHANG) & (places <= len(self._recording) - 1 + _OVERHANG)
+                return sent[inside], Repeat(placement.moved(int(inside.argmax())), repeat.received[inside])
+        return None
+
+    def _pieces(self) -> Iterator[slice]:
+        """The parts to look for, in turn. One may be smeared by the clock, or lie outside a short recording."""
+        length = len(self.sent)
+        if length <= _LONGEST_PIECE:  # Only its ends tell where a periodic signal starts.
+            yield slice(0, length)
+        size = min(_PIECE_BLOCKS * self._follower.block, length // 2)
+        if size >= LEAST_SAMPLES:
+            places = np.quantile(self._follower.firsts, [0.5, 0, 1, 0.25, 0.75], method="nearest")
+            for first in dict.fromkeys(np.minimum(places, length - size).tolist()):
+                yield slice(first, first + size)
+
+    def _placements(self, piece: slice) -> Iterator[Placement]:
+        length = len(self.sent)
+        cursor = 0.0
+        while (rough := self._search(piece, cursor)) is not None:
+            cursor = rough.at(piece.start + max(1, (piece.stop - piece.start) // 2))
+            placement = None
+            if self._fits(rough, _OVERHANG + length / 500):
+                with one_blas_thread():
+                    placement = self._follower.widen(self._recording, rough, (piece.start + piece.stop) // 2)
+            if placement is None or not self._fits(placement, _OVERHANG):
+                if not self._fits(rough, -length / 500) and len(self._sightings) < 16:
+                    self._sightings.append((rough, piece))
+                continue
+            first, count = placement, 0
+            while placement is not None and self._fits(placement, _OVERHANG):
+                yield placement
+                cursor = placement.at(piece.start + length - min(length // 4, 16))
+                # Repeats that follow each other without a gap measure the clock over a longer time than any one does.
+                if count and abs((placement.start - first.start) / count - length * placement.step) < _SAME_PLACE:
+                    placement = placement.with_step((placement.start - first.start) / (count * length))
+                count += 1
+                placement = self._follower.check(self._recording, placement.moved(length))
+
+    def _fits(self, placement: Placement, overhang: float) -> bool:
+        slack = overhang * placement.step
+        return placement.start >= -slack and placement.at(len(self.sent) - 1) <= len(self._recording) - 1 + slack
+
+    def _search(self, piece: slice, cursor: float) -> Placement | None:
+        """Where the sent samples lie, by the first copy of `piece` that starts at `cursor` or later."""
+        wanted = self.sent[piece]
+        hop = max(_SEARCH, len(wanted))
+        window = Placement(float(math.floor(cursor)), self._ratio)
+        while (left := round((len(self._recording) - window.start) / self._ratio)) >= len(wanted):
+            # The windows overlap by more than a piece, so that one near an edge is still seen at its peak.
+            count = min(hop + 2 * len(wanted), left)
+            for cfo in self._tunings(window, count):
+                samples = replace(window, cfo=cfo).read(self._recording, count)
+                match = find_piece(wanted, samples, is_real=self._phase.is_real, period=len(self.sent))
+                if match is not None and (match.position < hop + len(wanted) // 2 or count == left):
+                    self._phase.note_polarity(match.gain)
+                    return replace(window.moved(match.position - piece.start), cfo=cfo + match.cfo / self._ratio)
+            window = window.moved(hop)
+        return None
+
+    def _tunings(self, window: Placement, count: int) -> Iterator[float]:
+        """A faster recording can hold the signal far from 0 Hz, where reading it at the sent rate would miss it."""
+        yield 0.0
+        if self._ratio > 1.1 and not self._phase.is_real:
+            recorded = spectrum(self._recording[int(window.start) : int(window.at(count))])
+            sent = spectrum(self.sent)
+            cycles = fft.fftshift(fft.fftfreq(len(recorded)))
+            shape = np.interp(cycles * self._ratio, fft.fftshift(fft.fftfreq(len(sent))), sent, left=0, right=0)
+            likeness = fft.ifft(fft.fft(recorded) * fft.fft(shape).conj()).real
+            yield float(fft.fftfreq(len(recorded))[likeness.argmax()])
