@@ -149,12 +149,15 @@ def _effort(modem: Multicarrier, snr: Array) -> tuple[int, Array]:
 def _loading_steps(strength: Array, noise: Array) -> Array:
     """`N0 / |g|^2` in a few bands, rounded to powers of sqrt(2). It depends on no other frame, and so do decisions.
 
-    The runs of a frame share its mean `strength`, and their `noise` is rounded to powers of 2.
+    Several runs of a frame share its mean `strength`, and are rounded to powers of 4, or each would need a factor.
     """
     starts = _band_starts(strength.shape[1])
     bands = np.add.reduceat(strength, starts, axis=1) / np.diff(starts, append=strength.shape[1])
-    levels = np.ceil(2 * np.log2(noise)) if noise.shape[1] == 1 else 2 * np.ceil(np.log2(noise))
-    steps = levels[..., None] - 2 * np.rint(np.log2(np.maximum(bands, 1e-4)))[:, None]
+    levels, shape = np.log2(noise), np.log2(np.maximum(bands, 1e-4))[:, None]
+    if noise.shape[1] == 1:
+        steps = np.ceil(2 * levels)[..., None] - 2 * np.rint(shape)
+    else:
+        steps = 4 * (np.ceil(levels / 2)[..., None] - np.rint(shape / 2))
     return np.asarray(steps, np.int8).reshape(-1, len(starts))
 
 

@@ -4,6 +4,7 @@ After a short gap the known groups come early, and after a long one they are not
 changes only their strength, and interference adds to their power.
 """
 
+from statistics import median
 from typing import NamedTuple
 
 import numpy as np
@@ -92,12 +93,12 @@ def _slipped(strays: Array, doubts: Continuity) -> Array:
     if len(strays) < 3:
         return np.asarray(slipped)
     strays = strays - np.median(strays)  # A short gap among few frames passes for a fast clock.
-    places = np.cumsum(np.append(0, strays))
+    places = np.cumsum(np.append(0, strays)).tolist()
     scatter = np.median(np.abs(strays)) / _HALF_OF_SQUARES**0.5
     for frame in 1 + np.flatnonzero((slipped | (doubts.suspected_slip != 0))[1:-1]):
-        moved = np.median(places[frame + 1 :][:_WITNESSES]) - np.median(places[:frame][-_WITNESSES:])
-        shifts = np.array([doubts.suspected_slip[frame], places[frame + 1] - places[frame - 1]])
-        agrees = (np.abs(shifts - moved) < 0.3 * abs(moved)).all() and abs(moved) > 4 * scatter
+        moved = median(places[frame + 1 : frame + 1 + _WITNESSES]) - median(places[max(frame - _WITNESSES, 0) : frame])
+        shifts = doubts.suspected_slip[frame], places[frame + 1] - places[frame - 1]
+        agrees = abs(moved) > 4 * scatter and all(abs(shift - moved) < 0.3 * abs(moved) for shift in shifts)
         slipped[frame] = agrees or (slipped[frame] and abs(moved) > 0.5 * abs(doubts.slip[frame]))
     return np.asarray(slipped)
 

@@ -70,7 +70,7 @@ class MovingChannel:
         """Take in what decisions say is left of the channel, `(frames, payload groups, carriers)`, with each group's
         weight. Returns how far that moved the channel: a mean power, against the noise of one measurement."""
         before, nodes = self.amounts, self.payload_nodes
-        self._measured[:, nodes] = before[:, nodes] + errors @ self._probes
+        self._measured[:, nodes] = before.take(nodes, axis=1) + errors @ self._probes
         self._weights[:, nodes] = weights
         # Phase noise shows best between adjacent rows.
         main = self._motions[0]
@@ -78,8 +78,8 @@ class MovingChannel:
         walk = _likeliest(self._smoother, walks, *self._series(0), self.jumps).walk
         self._motions = [Motion(motion.doppler, walk) for motion in self._motions]
         self.amounts = self.smoothed(self.jumps)
-        moves = power(self.amounts[:, nodes] - before[:, nodes]).sum(axis=2) * weights
-        return float(moves.mean())
+        moves = self.amounts - before
+        return float((np.vecdot(moves, moves).real[:, nodes] * weights).mean())
 
     def smoothed(self, jumps: Array) -> Array:
         """The amounts, if the jumps are those."""
@@ -102,7 +102,7 @@ class MovingChannel:
         """The channel `(frames, rows, carriers)` on those rows."""
         place = np.interp(self.layout.row_times[rows], self.times, np.arange(len(self.times)))
         if self.layout.group_rows == 1:
-            return self.gains_of(self.amounts[:, np.rint(place).astype(int)])
+            return self.gains_of(self.amounts.take(np.rint(place).astype(int), axis=1))
         left = np.minimum(place.astype(int), len(self.times) - 2)
         part = (place - left).astype(np.float32)
         part = np.where(self.jumps[:, left + 1], np.rint(part), part)[..., None]
