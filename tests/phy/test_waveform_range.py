@@ -134,6 +134,15 @@ def test_a_signal_is_found_anywhere_in_a_wider_recording(tmp_path, rng, oversamp
     assert point.evm_db == pytest.approx(-22, abs=0.3)
 
 
+@pytest.mark.parametrize("offset_hz", [1e6, 2e6, -2.6e6])
+def test_the_signal_is_preferred_to_the_images_that_upsampling_leaves(offset_hz, rng):
+    layout = frame_layout(Waveform())
+    sent = outside.channel(build_frames(layout, STREAM, np.arange(2)).ravel(), rng, noise=1e-4)
+    wide = signal.resample_poly(sent, 4, 1) * np.exp(2j * np.pi * offset_hz / 8e6 * np.arange(4 * len(sent)))
+    frames = Receiver(layout, STREAM, 8e6).receive_all([wide])
+    assert frames.cfo_hz == pytest.approx([offset_hz] * 2, abs=5)
+
+
 def test_a_stronger_transmitter_elsewhere_in_the_band_is_passed_over(rng):
     waveform = Waveform()
     wanted = recorded_at(waveform, STREAM, 5, -2.7e6)

@@ -21,7 +21,7 @@ _BAND_BINS, _FLANK_BINS = 32, 6
 _SEGMENT_CELLS = 256
 """Cells from one segment of the spectrum to the next. The shortest frame has at least two segments."""
 _LEAST_SEGMENTS, _SLICE_SEGMENTS = 128, 8
-_MOST_PLACES = 12
+_STRONGEST_PLACES, _CLEAREST_PLACES = 4, 10
 _MOST_LOOKAHEAD = 2**23
 _PROBE_CELLS = 4096
 
@@ -61,9 +61,11 @@ class Tuner:
         if all(abs(place) <= self._near for place in places):
             return
         reach = int(max(2 * self.layout.length * self._step, _PROBE_CELLS * self._cell))
-        for place in [0.0, *places]:
-            inside = (round(place * bins) - band // 2 + np.arange(band)) % bins
-            middle = int((slices[:, inside].sum(axis=1).argmax() + 0.5) / len(slices) * len(samples))
+        inside = np.arange(band) - band // 2
+        levels = {place: slices[:, (round(place * bins) + inside) % bins].sum(axis=1) for place in [0.0, *places]}
+        # A converter's images of the signal have its headers too, so the strongest place goes first.
+        for place in sorted(levels, key=lambda place: -levels[place].max()):
+            middle = int((levels[place].argmax() + 0.5) / len(slices) * len(samples))
             found = self._centres(samples[max(0, middle - reach) : middle + reach], place, self._sought)
             # From far off only a part of the band is seen, and perhaps through an alias.
             found = found[np.abs(found - place) < self._width / 2]
@@ -98,16 +100,24 @@ def _spectrogram(samples: Array, bins: int, hop: int) -> Array:
 
 
 def _humps(slices: Array, band: int) -> Iterator[int]:
-    """The middle bins of runs of `band` bins that stand over one of their sides, the clearest first.
+    """The middle bins of the strongest runs of `band` bins, and of those that stand most clearly over a side.
 
     The mean over time shows a weak signal that lasts, and a single slice shows a short burst.
     """
     # Logarithms keep a tone from counting for much. That of a mean of n segments scatters by 1 / sqrt(n).
-    lasting = _contrast(np.log(slices.mean(axis=0, keepdims=True) + TINY), band)[0]
-    brief = _contrast(np.log(slices + TINY), band).max(axis=0)
+    _, lasting = _contrast(np.log(slices.mean(axis=0, keepdims=True) + TINY), band)
+    levels, brief = _contrast(np.log(slices + TINY), band)
     scatter = (2 / (_SLICE_SEGMENTS * _FLANK_BINS)) ** 0.5
-    score = np.maximum(lasting / (4 * scatter / len(slices) ** 0.5 + 0.02), brief / (5 * scatter))
-    for _ in range(_MOST_PLACES):
+    clearness = np.maximum(lasting[0] / (4 * scatter / len(slices) ** 0.5 + 0.02), brief.max(axis=0) / (5 * scatter))
+    # In a clean recording, the ripples of a signal's skirts can be clearer than the signal.
+    strength = levels.max(axis=0)
+    yield from _peaks((strength - strength.min() + 1) * (clearness > 1), band, _STRONGEST_PLACES)
+    yield from _peaks(clearness, band, _CLEAREST_PLACES)
+
+
+def _peaks(score: Array, band: int, most: int) -> Iterator[int]:
+    """The highest places of a circular `score`, which is used up, that reach 1 and lie most of a band apart."""
+    for _ in range(most):
         peak = int(score.argmax())
         if score[peak] < 1:
             return
@@ -115,8 +125,8 @@ def _humps(slices: Array, band: int) -> Iterator[int]:
         score[(peak + np.arange(-(3 * band // 4), 3 * band // 4 + 1)) % len(score)] = 0
 
 
-def _contrast(levels: Array, band: int) -> Array:
-    """For each middle bin, the mean of `levels` `(rows, bins)` over the band less that over the lower of its flanks."""
+def _contrast(levels: Array, band: int) -> tuple[Array, Array]:
+    """For each middle bin, the mean of `levels` `(rows, bins)` over the band, and its rise over the lower flank."""
     bins = levels.shape[1]
     totals = np.cumsum(np.tile(levels, 3), axis=1, dtype=np.float64)
     lowest = bins - band // 2 - 1
@@ -124,5 +134,5 @@ def _contrast(levels: Array, band: int) -> Array:
     def mean(first: int, count: int) -> Array:
         return np.asarray(totals[:, first + count :][:, :bins] - totals[:, first:][:, :bins]) / count
 
-    flanks = np.minimum(mean(lowest - _FLANK_BINS, _FLANK_BINS), mean(lowest + band, _FLANK_BINS))
-    return np.asarray(mean(lowest, band) - flanks)
+    inside = mean(lowest, band)
+    return inside, inside - np.minimum(mean(lowest - _FLANK_BINS, _FLANK_BINS), mean(lowest + band, _FLANK_BINS))
