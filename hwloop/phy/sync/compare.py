@@ -100,9 +100,7 @@ class Comparison:
         racing = np.abs(clock) > CLOCK_LIMIT + doubt / np.ptp(self.times)
         # One lost sample can pass for a fast clock, but not for the other frames' clock, and its line fits badly.
         misfit = (stray**2 / (self._delay_variances + (0.01 * self._cell) ** 2)).sum(axis=1)
-        slipped = np.abs(clock - np.median(clock)) * np.ptp(self.times) > np.maximum(
-            np.minimum(doubt, 0.2 * self._cell), 0.4
-        )
+        slipped = np.abs(clock - np.median(clock)) * np.ptp(self.times) > np.maximum(doubt / 2, 0.4)
         slipped &= misfit > len(self.times) + 4 * np.sqrt(2 * len(self.times))
         mistimed: Array = moved.any(axis=1) | racing | slipped
         return mistimed
