@@ -1,7 +1,9 @@
 """A capture's files from start to finish: claiming the name, writing beside it, and taking it when they are whole."""
 
+import filecmp
 import logging
 import shutil
+import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
@@ -15,12 +17,12 @@ from hwloop import __version__
 from hwloop.bench.locks import lock_path
 from hwloop.bench.signals import uninterrupted
 from hwloop.capture.journal import Snapshot, is_journal, start_journal
-from hwloop.capture.opening import journal_needed, read_header
+from hwloop.capture.opening import has_saved_nothing, journal_needed, read_header
 from hwloop.capture.paths import CapturePaths
 from hwloop.capture.schema import FORMAT, FORMAT_VERSION
 from hwloop.capture.split_files import SplitFile
 from hwloop.capture.writer import CaptureWriter
-from hwloop.errors import InputError
+from hwloop.errors import InputError, RunError
 from hwloop.files import naming_open_files, replacing, require_folder, require_new, require_space
 from hwloop.inputs import require_not_input, same_file
 from hwloop.scratch import clear_abandoned
@@ -28,12 +30,13 @@ from hwloop.scratch import clear_abandoned
 log = logging.getLogger("hwloop")
 
 _OTHER_FORMATS = ".sigmf", ".sigmf-meta", ".sigmf-data", ".mat", ".npy", ".npz", ".csv"
+_FINGERPRINT_BYTES = 2**16
 
 
 @contextmanager
 def claim(path: str | Path) -> Iterator[CapturePaths]:
     """The sole right to write a capture. A lock dies with its process, so a crash leaves none."""
-    paths = CapturePaths.of(path)
+    paths = CapturePaths.following_links(path)
     if paths.target.suffix.lower() in _OTHER_FORMATS:
         raise InputError(
             f"A capture is HDF5, which the name {paths.target.name} would hide. End it in .h5; `hwloop export` then "
@@ -67,23 +70,69 @@ def _is_unfinished(path: Path) -> bool:
     return not header.get("complete", True) and "source" not in header
 
 
+def begun_file(paths: CapturePaths) -> Path | None:
+    """The file that a resumed run goes on with, under a `claim`. Only a forced run may replace one at the name."""
+    if has_saved_nothing(paths.partial):
+        paths.partial.unlink()
+    if not paths.partial.exists():
+        return paths.target if paths.target.exists() and not has_saved_nothing(paths.target) else None
+    replaced = _fingerprint(paths)
+    is_expected = not replaced or read_header(paths.partial).get("replaces") == replaced
+    if not (is_expected or filecmp.cmp(paths.partial, paths.target, shallow=False)):
+        raise InputError(
+            f"Finishing {paths.partial} would replace {paths.target}, which is not the file that it was begun over. "
+            "Rename the one or the other."
+        )
+    return paths.partial
+
+
+def _fingerprint(paths: CapturePaths) -> str:
+    """Of the file that the partial one would replace, if there is one. A copy of that file has the same."""
+    if not paths.target.exists() or same_file(paths.partial, paths.target):
+        return ""
+    with paths.target.open("rb") as file:
+        return f"{paths.target.stat().st_size} {zlib.crc32(file.read(_FINGERPRINT_BYTES))}"
+
+
+def _set_aside(paths: CapturePaths) -> Path | None:
+    """An unfinished capture stays, as a finished one does, until a forced run has something to put in its place.
+
+    Returns its name if that is not the target's.
+    """
+    if not paths.partial.exists() or has_saved_nothing(paths.partial):
+        paths.partial.unlink(missing_ok=True)
+    elif not paths.target.exists() or same_file(paths.partial, paths.target):
+        _take_name(paths, may_replace=False)
+    else:
+        return paths.partial.rename(_unused_name(paths.target, ".kept"))
+    return None
+
+
 @contextmanager
 def write_capture(paths: CapturePaths, *, bench: str, simulated: bool, **attributes: Any) -> Iterator[CaptureWriter]:
     """Start a capture, under a `claim`."""
-    paths.partial.unlink(missing_ok=True)
-    _start_journal(paths)
-    paths.partial.touch()
-    with _sole_writer(paths.partial), _writing(paths) as writer:
-        created = datetime.now(UTC).isoformat(timespec="seconds")
-        root = {"format": FORMAT, "format_version": FORMAT_VERSION, "hwloop_version": __version__, "created": created}
-        writer.describe(**root, bench=bench, simulated=simulated, complete=False, **attributes)
-        yield writer
+    kept = _set_aside(paths)
+    created = datetime.now(UTC).isoformat(timespec="seconds")
+    root = {"format": FORMAT, "format_version": FORMAT_VERSION, "hwloop_version": __version__, "created": created}
+    if replaced := _fingerprint(paths):
+        root["replaces"] = replaced
+    try:
+        _start_journal(paths)
+        paths.partial.touch()
+        with _sole_writer(paths.partial), _writing(paths) as writer:
+            writer.describe(**root, bench=bench, simulated=simulated, complete=False, **attributes)
+            yield writer
+        if kept and not paths.partial.exists():
+            kept.unlink()
+    finally:
+        if kept and kept.exists():
+            log.warning(f"The unfinished capture that was {paths.partial} is now {kept}, since nothing replaced it.")
 
 
 @contextmanager
 def write_whole_capture(paths: CapturePaths, complete: bool = True, **attributes: Any) -> Iterator[CaptureWriter]:
     """As `write_capture`, for data that is safe elsewhere: unless the block ends well, nothing is left."""
-    existed = paths.target.exists()
+    existed = paths.target.exists() or (paths.partial.exists() and not has_saved_nothing(paths.partial))
     try:
         with write_capture(paths, **attributes) as writer:
             yield writer
@@ -113,7 +162,7 @@ def reopen_capture(paths: CapturePaths) -> Iterator[CaptureWriter]:
 
 
 def _join_halves(path: Path, paths: CapturePaths) -> None:
-    """Make a capture whole, if part of it is in a journal. Bytes that the journal does not explain are kept."""
+    """Make a capture whole, if part of it is in a journal. The journal stays, for any copy that needs it."""
     with Snapshot(path) as snapshot:
         journal = journal_needed(path, snapshot)
     if journal is None:
@@ -127,8 +176,6 @@ def _join_halves(path: Path, paths: CapturePaths) -> None:
                     shutil.copyfile(original, scratch)
             log.warning(f"{path} has bytes that {journal} does not account for, so it is first copied to {kept}.")
         split.join()
-    if journal == paths.journal:
-        journal.unlink()
 
 
 def _start_journal(paths: CapturePaths) -> None:
@@ -181,6 +228,8 @@ def _writing(paths: CapturePaths) -> Iterator[CaptureWriter]:
 
 
 def _take_name(paths: CapturePaths, may_replace: bool) -> None:
+    if not paths.partial.exists():
+        raise RunError(f"{paths.partial} was moved or deleted during the run. If it was moved, it has all the frames.")
     is_one_file = same_file(paths.partial, paths.target)
     if is_one_file and (paths.partial.is_symlink() or not paths.target.is_symlink()):
         paths.partial.unlink()  # Renaming a link over its own file would do nothing, or would delete the file.

@@ -31,16 +31,12 @@ class NothingSaved(InputError):
 def find_capture(name: str | Path) -> Path:
     """The file that a capture's name stands for. Warns if an unfinished rerun lies beside it."""
     path = file_path(name)
-    partial = CapturePaths.of(path).partial
-    if path.is_symlink() and not partial.exists():
-        partial = CapturePaths.of(path.resolve()).partial
+    partial = CapturePaths.following_links(path).partial
     if not path.exists() and partial.exists():
         path = partial
     elif path.exists() and partial.exists() and not same_file(path, partial) and not is_input(partial):
-        log.warning(
-            f"{partial} holds a newer, unfinished run, and this reads {path}. Give that name to read the newer one, "
-            "or finish it with `hwloop capture --resume`."
-        )
+        age = "a newer" if partial.stat().st_mtime >= path.stat().st_mtime else "an older"
+        log.warning(f"{partial} holds {age}, unfinished run, and this reads {path}. Give that name to read it.")
     for member in path, partial, CapturePaths.of(path).target:
         reading(member)
     return path
@@ -80,12 +76,19 @@ def read_header(path: Path) -> dict[str, Any]:
 
 
 def _header(view: PagedFile) -> dict[str, Any] | None:
-    names = "format", "created", "bench", "complete", "source", SELF_CONTAINED
+    names = "format", "created", "bench", "complete", "source", "replaces", SELF_CONTAINED
     with suppress(OSError, KeyError, RuntimeError, ValueError), open_hdf5(view, "r", locking=False) as file:
         values = {name: file.attrs[name] for name in names if name in file.attrs}
         # Another program's file may have arrays under these names.
         return {name: value for name, value in values.items() if getattr(value, "ndim", 0) == 0}
     return None
+
+
+def has_saved_nothing(path: Path) -> bool:
+    """Whether it is the file of a run that ended before its first commit."""
+    with suppress(OSError), Snapshot(path, journal_names(path)) as snapshot:
+        return _is_unborn(snapshot)
+    return False
 
 
 def _is_unborn(snapshot: Snapshot) -> bool:

@@ -16,6 +16,15 @@ class CapturePaths:
     def of(cls, path: str | Path) -> "CapturePaths":
         return cls(Path(str(file_path(path)).removesuffix(".partial")))
 
+    @classmethod
+    def following_links(cls, path: str | Path) -> "CapturePaths":
+        """A link to a capture's final name stands for the unfinished capture too."""
+        paths = cls.of(path)
+        if paths.target.is_symlink() and not paths.partial.exists():
+            linked = cls(paths.target.resolve())
+            return linked if linked.partial.exists() else paths
+        return paths
+
     @property
     def partial(self) -> Path:
         return Path(f"{self.target}.partial")
