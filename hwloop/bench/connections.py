@@ -1,5 +1,7 @@
 """Connecting to a bench's devices, and leaving every output off however the run ends."""
 
+import logging
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from typing import cast
@@ -15,6 +17,10 @@ from hwloop.bench.registry import device_class
 from hwloop.bench.signals import interruptible, never_suspended, uninterrupted
 from hwloop.errors import RunError
 
+log = logging.getLogger("hwloop")
+
+DRIVE_STOPS_WITHIN_S = 10.0
+"""The bias waits no longer for a drive whose driver hangs."""
 _OPENING_ORDER: tuple[str, ...] = ("bias", "ac", "radio")
 
 
@@ -64,9 +70,9 @@ class Devices:
                 guardian.await_takeover()
             self._connect_untried()
             # A radio that is silent between bursts can wait: releasing a USRP that has died takes UHD many seconds.
-            for role in ("radio", "ac", "bias") if "radio" in self.lasting else ("ac", "bias", "radio"):
-                if role in self.open:
-                    self._switch_off(role)
+            self._stop_drives(("radio", "ac") if "radio" in self.lasting else ("ac",))
+            self._switch_off("bias")
+            self._switch_off("radio")
             if guardian is not None and not self.left_on:
                 guardian.dismiss()
 
@@ -84,8 +90,27 @@ class Devices:
             except Exception as error:
                 self.failures[role] = error
 
+    def _stop_drives(self, roles: tuple[str, ...]) -> None:
+        """In this thread, which a driver may depend on. If that takes too long, another takes the bias away."""
+
+        def go_on() -> None:
+            self._switch_off("bias")
+            log.warning("The drive has not stopped, and may still be on. The bias has not waited for it.")
+
+        deadline = threading.Timer(DRIVE_STOPS_WITHIN_S, go_on)
+        if "bias" in self.open and self.open.keys() & roles:
+            deadline.start()
+        try:
+            for role in roles:
+                self._switch_off(role)
+        finally:
+            deadline.cancel()
+            if deadline.is_alive():
+                deadline.join()
+
     def _switch_off(self, role: str) -> None:
-        device = self.open[role]
+        if (device := self.open.get(role)) is None:
+            return
         steps: list[Callable[[], None]] = [device.close]
         if role == "ac":
             steps.insert(0, cast("AcSource", device).stop)

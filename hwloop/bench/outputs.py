@@ -40,12 +40,17 @@ def read_outputs(table: dict[str, Any]) -> Outputs:
     with suppress(ValidationError, KeyError, TypeError):
         limits = Limits(max_current_a=table["limits"]["max_current_a"])
     for name, given in table.items():
-        misnamed = name not in Bench.model_fields and isinstance(given, dict) and given.keys() & {"driver", "resource"}
-        if name in ROLES or misnamed:
+        given = given if isinstance(given, dict) else {}
+        if name in ROLES or (name not in Bench.model_fields and given.keys() & {"driver", "resource"}):
             try:
-                _read_output(name, given if isinstance(given, dict) else {}, limits, outputs)
+                _read_output(name, given, limits, outputs)
             except HwloopError as error:
                 outputs.unreadable[name] = str(error)
+        if name == "radio" and name not in outputs.benches:
+            # An AWG's table is enough, whatever the radio's own driver has been changed to.
+            for part, inner in given.items():
+                with suppress(HwloopError):
+                    _read_output(f"{name}.{part}", inner if isinstance(inner, dict) else {}, limits, outputs)
     has_bias = "bias" in table or any(bench.bias for bench in outputs.benches.values())
     if "drive" in table and table.keys() & ROLES and not has_bias:
         outputs.unreadable["bias"] = "The bench drives an LED, but has no [bias] table that can be read."
@@ -57,6 +62,8 @@ def _read_output(name: str, table: dict[str, Any], limits: Limits, outputs: Outp
     driver = _respelt(table, ["driver"]).get("driver")
     role = name if name in ROLES else _only_role(name, driver)
     model = device_class(role, driver).Config
+    if "resource" in table and "resource" not in model.model_fields:
+        raise InputError(f"[{name}] has an instrument's resource, but its driver is {driver}. Give the instrument's.")
     if not model.keeps_sending:
         outputs.harmless[name] = str(driver)
         return

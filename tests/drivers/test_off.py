@@ -112,6 +112,13 @@ def test_a_generator_under_another_name_is_stopped_before_the_bias(lab, cli, tex
     assert_all_off(lab)
 
 
+@pytest.mark.parametrize(("driver", "status"), [("sim", 0), ("awg_scope", 1)])
+def test_an_awg_is_stopped_whatever_the_radios_driver_has_become(lab, cli, text, driver, status):
+    Path("my.toml").write_text(text.replace("awg-scope", driver))
+    cli("off my.toml", status)
+    assert_all_off(lab)
+
+
 def test_bad_toml_is_named_once_the_outputs_are_off(cli, text):
     Path("my.toml").write_text(text.replace('"me"', "me"))
     assert "That line is 'who = me'" in cli("off my.toml").stderr
@@ -136,6 +143,7 @@ def test_nor_does_a_slip_in_an_option(lab, cli, text, option, status):
         ("channel = 2\ncurrent_a", "channel = 2\nchannel = 1\ncurrent_a"),
         ("channel = 2\ncurrent_a", "channel = two\ncurrent_a"),
         ('"keysight-b2900"', '"b2900"'),
+        ('"keysight-b2900"', '"sim"'),
         ("channel = 2\ncurrent_a", "ch = 2\ncurrent_a"),
         ("channel = 2\ncurrent_a", 'output = "CH2"\ncurrent_a'),
     ],

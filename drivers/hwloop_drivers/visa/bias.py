@@ -34,7 +34,7 @@ class ScpiBiasConfig(VisaConfig, BiasConfig):
 
     @property
     def table(self) -> BiasCommands:
-        return self.commands or BiasCommands.model_validate(BIAS_SOURCES[self.driver])
+        return self.commands or BiasCommands.model_validate(self.tables[self.driver])
 
     @property
     def least_current_a(self) -> float:

@@ -4,7 +4,7 @@ This is the run's side of it, and `__main__` is the guardian's. They exchange li
 
 | The run says | The guardian |
 |---|---|
-| Its process and its devices, as JSON | Loads the drivers, takes its locks, and says `ready`, or `failed WHY` |
+| Its process and its bench, as JSON | Loads the drivers, takes its locks, and says `ready`, or `failed WHY` |
 | `current AMPS`, before it sets one | Will never command more |
 | `ping COUNT` | Says `pong COUNT` |
 | `done` | Ends |
@@ -50,9 +50,8 @@ class Guardian:
         self._pings = 0
         threading.Thread(target=self._listen, name="hwloop-guardian", daemon=True).start()
         try:
-            tables = {role: bench.devices[role].model_dump(mode="json", exclude_none=True) for role in roles}
-            limits = bench.limits.model_dump(exclude_none=True)
-            self._say(json.dumps({"process": os.getpid(), "bench": tables | {"limits": limits}}))
+            table = bench.model_dump(mode="json", exclude_none=True, exclude={"channel", "sweep"})
+            self._say(json.dumps({"process": os.getpid(), "roles": list(roles), "bench": table}))
             if not self._await(lambda: "ready" in self._heard, _STARTING_S):
                 raise RunError(
                     "Nothing is switched on, because the process that would switch it off after a crash did not "

@@ -14,10 +14,11 @@ import psutil
 
 from hwloop.bench.config import Bench
 from hwloop.bench.guardian import RETRYING_S
+from hwloop.bench.loading import bench_from_table
 from hwloop.bench.locks import guarding
 from hwloop.bench.off import Output, switch_off_one
 from hwloop.bench.outputs import read_outputs
-from hwloop.errors import RunError
+from hwloop.errors import HwloopError, RunError
 
 _POLL_S = 0.1
 _SUSPENDED_S = 1.0
@@ -40,8 +41,9 @@ class _Watch:
         self.orders = json.loads(self._from_run.readline())
         self.run = psutil.Process(self.orders["process"])
         self.commanded_a: float | None = None
-        self.roles: list[str] = list(self.orders["bench"])
+        self.roles: list[str] = self.orders["roles"]
         """Those that may be on."""
+        self.whole: Bench | None = None
         threading.Thread(target=self._listen, daemon=True).start()
 
     def say(self, line: str) -> None:
@@ -104,7 +106,7 @@ def _take_over(benches: dict[str, Bench], watch: _Watch, fate: str) -> list[Outp
     watch.say("taken")
     results = []
     for role, bench in benches.items():
-        results.append(switch_off_one(role, bench, watch.commanded_a))
+        results.append(switch_off_one(role, bench, watch.whole, watch.commanded_a))
         if fate == _SUSPENDED and not results[-1].off:
             # The run may hold the instrument's only connection. Once awake, it switches off by itself.
             with suppress(psutil.Error):
@@ -131,7 +133,7 @@ def _keep_trying(benches: dict[str, Bench], watch: _Watch) -> None:
             if watch.was_dismissed():
                 return
             with suppress(RunError), guarding(bench.devices.values(), 0):
-                if not switch_off_one(role, bench, watch.commanded_a).off:
+                if not switch_off_one(role, bench, watch.whole, watch.commanded_a).off:
                     continue
             del benches[role]
 
@@ -143,7 +145,10 @@ def main() -> None:
     watch = _Watch()
     with ExitStack() as locks:
         try:
-            outputs = read_outputs(watch.orders["bench"])
+            table = watch.orders["bench"]
+            outputs = read_outputs({name: table[name] for name in (*watch.roles, "limits")})
+            with suppress(HwloopError):
+                watch.whole = bench_from_table(table, "the run's bench")
             if outputs.unreadable:
                 raise RunError(" ".join(outputs.unreadable.values()))
             configs = [config for bench in outputs.benches.values() for config in bench.devices.values()]
