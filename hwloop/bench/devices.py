@@ -132,6 +132,8 @@ class Context:
     clock: Clock
     bias_a: float = 0.0
     """The current that the bias source, real or not, was last told to give."""
+    any_band: bool = False
+    """Whether the burst may fill the whole band, as the user's own samples may, and not just the waveform's."""
     shared: dict[str, Any] = field(default_factory=dict)
     """For devices of one driver to find each other."""
     require_open: Callable[[], None] = lambda: None
