@@ -78,13 +78,16 @@ def cleared(layout: Layout, frames: Frames, starts: Array, doubts: Continuity, s
     whole = starts + lengths - (modem.lead - modem.prefix) <= samples + 4 * modem.oversampling
     if (pitch := frame_pitch(frames.number, starts)) is not None:  # They may have been sent with pauses between them.
         lengths = np.maximum(lengths, pitch)
-    adjoins = (np.diff(frames.number) == 1) & (np.abs(np.diff(starts) - lengths[:-1]) <= slack)
+    strays = np.diff(starts) - np.diff(frames.number) * lengths[:-1]
+    if len(strays) >= _WITNESSES:  # Echoes that fade move every frame's start.
+        slack = max(slack, _DEVIATIONS * float(np.median(np.abs(strays))))
+    adjoins = (np.diff(frames.number) == 1) & (np.abs(strays) <= slack)
     whole &= ~doubts.head_missing | np.append(False, adjoins)
     whole &= ~doubts.tail_missing | np.append(adjoins, False)
     # A frame that comes early shows that samples are lost, whatever else may have hidden the tail before it.
     early = np.diff(starts) < np.maximum(np.diff(frames.number), 1) * lengths[:-1] - 2 * slack
     whole &= ~(doubts.tail_hidden & np.append(early, False))
-    return np.asarray(whole & ~_slipped(np.diff(starts) - np.diff(frames.number) * lengths[:-1], doubts))
+    return np.asarray(whole & ~_slipped(strays, doubts))
 
 
 def _slipped(strays: Array, doubts: Continuity) -> Array:

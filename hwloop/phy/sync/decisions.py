@@ -21,8 +21,8 @@ class PayloadNoise(NamedTuple):
     by_group: Array
     interference: Array | None
     """Its shape over the band."""
-    raised: Array
-    """Whether each frame has a group that is noisier than its known ones."""
+    excess: Array
+    """The most by which a group of each frame is noisier than its known ones."""
 
 
 def follow_decisions(channel: MovingChannel, symbols: Array, known_noise: Array, colour: Array | None) -> PayloadNoise:
@@ -59,7 +59,7 @@ def follow_decisions(channel: MovingChannel, symbols: Array, known_noise: Array,
     return PayloadNoise(
         noise,
         interference_shape(residual[raised], quiet[:, groups][raised], colour),
-        np.asarray((noise > quiet).any(axis=1)),
+        (noise - quiet).max(axis=1),
     )
 
 

@@ -18,6 +18,8 @@ from hwloop.phy.sync.placement import Placement
 from hwloop.phy.sync.track import Tracked
 from hwloop.phy.variation import Measured
 
+_LEAST_MARK = 0.003
+"""Against the signal. A gap of one sample leaves more."""
 _WEAKEST = 0.01
 """A gain is raised to this part of the noise's power, so that dividing by it leaves a number that means something."""
 
@@ -37,7 +39,7 @@ def follow_unsteady(placement: Placement, fading: bool) -> Tracked:
     symbols = placement.demodulate(layout.payload_rows)
     measured = follower.steady(symbols)
     # Under fading, a jump of the delay that left no mark on the payload was the channel's own.
-    gaps = gaps._replace(slip=gaps.slip * follower.marked)
+    gaps = gaps._replace(slip=gaps.slip * follower.marked, suspected_slip=gaps.suspected_slip * follower.marked)
     return Tracked(symbols, pilots, *measured, placement.starts(groups.clearest), gaps)
 
 
@@ -61,8 +63,10 @@ class Follower:
         noise = noise / (1 - moving.count / (layout.modem.alpha * groups.values)) + 1e-10 * groups.power.mean()
         moving.follow_known(noise)
         payload = follow_decisions(moving, symbols, noise, colour)
-        self.marked = payload.raised | moving.jumps.any(axis=1)
-        """Whether a frame has a jump, or payload that fits worse than its known rows."""
+        leaps = np.diff(moving.amounts, axis=1)
+        leaps = np.vecdot(leaps, leaps).real * moving.jumps[:, 1:] / layout.modem.carriers
+        self.marked = np.maximum(payload.excess, leaps.max(axis=1)) > _LEAST_MARK * groups.strength.mean(axis=1)
+        """Whether a frame has a jump, or payload that fits worse than its known rows, as a gap would leave."""
 
         noise = np.concatenate([payload.by_group, noise.astype(np.float32)], axis=1)
         change = moving.gains(np.concatenate([layout.payload_rows, layout.known_rows]))
