@@ -13,6 +13,7 @@ _LEAST_CHANGE = 1e-3
 """Of the amplitude. Less is taken for none, however clean the link."""
 _LEAST_STEP = 0.15
 """A row whose peaks were clipped comes out weaker, but not by this much."""
+_FEWEST_FRAMES = 4
 _LEAST_INTERFERENCE = 0.03
 """Against the signal. Less only needs to be weighed, and does not upset the channel's estimate."""
 
@@ -33,14 +34,19 @@ def steadiness(layout: Layout, comparison: Comparison) -> Steadiness:
 
     usual = np.median(levels, axis=1, keepdims=True)
     change = (levels - usual) ** 2
+    # A saturating link moves each group's level by more than its noise would. A third of such moves' squares lie
+    # under 0.19 of their mean, and the median group is left out, since it does not move.
+    chance = np.sort(change / variances, axis=1)[:, 1:]
+    widening = max(1.0, float(np.quantile(chance, 1 / 3)) / 0.19) if len(levels) >= _FEWEST_FRAMES else 1.0
     stepped = change > np.clip((_LEAST_STEP * usual) ** 2, 30 * variances, 100 * variances)
+    stepped &= change > 30 * widening * variances
     quiet = np.median(scatter[:, fresh], axis=1, keepdims=True)
-    rise = unusual_ratio(layout, 9)
+    rise = unusual_ratio(layout, 9) ** 2
     noisy = (scatter > rise * quiet) & (scatter > _LEAST_INTERFERENCE * levels**2)
-    noisy |= (scatter < quiet / rise**2) & (quiet > _LEAST_INTERFERENCE * usual**2)
+    noisy |= (scatter < quiet / rise) & (quiet > _LEAST_INTERFERENCE * usual**2)
 
     trend, rest, whole = _trend(comparison.times[fresh], levels[:, fresh], variances[:, fresh])
-    drifting = (trend > 40) & (trend > 20 * rest)
+    drifting = (trend > 40 * widening) & (trend > 20 * rest)
     typical = np.median([trend, rest, whole], axis=1)
     fading = typical[0] > max(2 + 30 / len(levels), 3 * typical[1]) or typical[2] > values / 2
     unsteady = (stepped | noisy).any(axis=1) | drifting | comparison.spoiled
