@@ -70,7 +70,7 @@ def continuity(groups: KnownGroups, fading: bool) -> Continuity:
     return Continuity(broken, slip, suspected, missing[0], missing[1], ~legible[:, -1])
 
 
-def cleared(layout: Layout, frames: Frames, starts: Array, doubts: Continuity, samples: int) -> Array:
+def cleared(layout: Layout, frames: Frames, starts: Array, doubts: Continuity, samples: int, fading: bool) -> Array:
     """Which `frames` lie within the recording's `samples`, with neighbours whose places settle their `doubts`."""
     modem = layout.modem
     lengths = layout.length / (1 + 1e-6 * frames.clock_ppm)
@@ -79,7 +79,7 @@ def cleared(layout: Layout, frames: Frames, starts: Array, doubts: Continuity, s
     if (pitch := frame_pitch(frames.number, starts)) is not None:  # They may have been sent with pauses between them.
         lengths = np.maximum(lengths, pitch)
     strays = np.diff(starts) - np.diff(frames.number) * lengths[:-1]
-    if len(strays) >= _WITNESSES:  # Echoes that fade move every frame's start.
+    if fading and len(strays) >= _WITNESSES:  # Echoes that fade move every frame's start.
         slack = max(slack, _DEVIATIONS * float(np.median(np.abs(strays))))
     adjoins = (np.diff(frames.number) == 1) & (np.abs(strays) <= slack)
     whole &= ~doubts.head_missing | np.append(False, adjoins)

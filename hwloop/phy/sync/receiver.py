@@ -170,7 +170,7 @@ class Receiver:
         frames = frames if (np.diff(order) == 1).all() else frames[order]
         columns = zip(*(part.continuity for part in tracked), strict=True)
         doubts = Continuity(*(np.concatenate(column)[order] for column in columns))
-        whole = cleared(self.layout, frames, starts[order], doubts, len(block.samples))
+        whole = cleared(self.layout, frames, starts[order], doubts, len(block.samples), survey.fading)
         return replace(frames, ok=frames.ok & whole), order >= len(numbers)
 
     def _frames(self, block: Block, tracker: Placement, tracked: Tracked, numbers: Array) -> Frames:

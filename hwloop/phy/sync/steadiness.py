@@ -13,6 +13,8 @@ _LEAST_CHANGE = 1e-3
 """Of the amplitude. Less is taken for none, however clean the link."""
 _LEAST_STEP = 0.15
 """A row whose peaks were clipped comes out weaker, but not by this much."""
+_MOST_DISTORTION = 0.25
+"""Against the signal. Below it, a group must stand out further, since distortion varies from group to group too."""
 _FEWEST_FRAMES = 4
 _LEAST_INTERFERENCE = 0.03
 """Against the signal. Less only needs to be weighed, and does not upset the channel's estimate."""
@@ -41,9 +43,10 @@ def steadiness(layout: Layout, comparison: Comparison) -> Steadiness:
     stepped = change > np.clip((_LEAST_STEP * usual) ** 2, 30 * variances, 100 * variances)
     stepped &= change > 30 * widening * variances
     quiet = np.median(scatter[:, fresh], axis=1, keepdims=True)
-    rise = unusual_ratio(layout, 9) ** 2
-    noisy = (scatter > rise * quiet) & (scatter > _LEAST_INTERFERENCE * levels**2)
-    noisy |= (scatter < quiet / rise) & (quiet > _LEAST_INTERFERENCE * usual**2)
+    rise = unusual_ratio(layout, 9)
+    noisy = (scatter > rise**2 * quiet) & (scatter > _LEAST_INTERFERENCE * levels**2)
+    noisy |= (scatter > rise * quiet) & (scatter > _MOST_DISTORTION * levels**2)
+    noisy |= (scatter < quiet / rise**2) & (quiet > _LEAST_INTERFERENCE * usual**2)
 
     trend, rest, whole = _trend(comparison.times[fresh], levels[:, fresh], variances[:, fresh])
     drifting = (trend > 40 * widening) & (trend > 20 * rest)
