@@ -1,5 +1,6 @@
 from . import learn as learn
 from . import phy as phy
+from . import report as report
 from .bench.loading import load_bench as load_bench
 from .bench.off import switch_off as switch_off
 from .bench.session import open_bench as open_bench

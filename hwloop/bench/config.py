@@ -7,11 +7,13 @@ import tomli_w
 from pydantic import Field, PrivateAttr, SerializeAsAny, model_validator
 
 from hwloop.bench.devices import BiasConfig, DeviceConfig, RadioConfig
+from hwloop.bench.keys import flatten
 from hwloop.channel.config import REPLACES, Channel
 from hwloop.phy.identity import MAX_FRAMES, MAX_SEED
 from hwloop.phy.sync import SyncOptions
 from hwloop.phy.waveform import Waveform
 from hwloop.section import KeyProblem, Section
+from hwloop.tables import Row, Tabular
 
 DEFAULT_FRAMES = 100
 MAX_BURST_SAMPLES = 2**25
@@ -44,7 +46,7 @@ class Run(Section):
     settle_s: float = Field(1.0, ge=0, le=3600)
 
 
-class Bench(Section):
+class Bench(Tabular, Section):
     """Made by `hwloop.load_bench`, which also validates each device's table with its driver's model."""
 
     waveform: Waveform = Field(default_factory=Waveform)
@@ -96,6 +98,23 @@ class Bench(Section):
 
     def to_toml(self) -> str:
         return tomli_w.dumps(self.table())
+
+    def rows(self) -> list[Row]:
+        """Every setting, defaults included, without a twin's weights."""
+        settings = flatten(self.table())
+        return [{"key": key, "value": value} for key, value in settings.items() if key != "channel.twin.data"]
+
+    def _title(self) -> str:
+        return f"Bench {self.origin}"
+
+    def _shown_rows(self) -> list[Row]:
+        """The waveform in words, and the other settings that are not defaults."""
+        changed = flatten(self.model_dump(exclude_defaults=True, exclude={"waveform"}))
+        changed.pop("channel.twin.data", None)
+        return [{"waveform": self.waveform.describe()} | changed]
+
+    def __str__(self) -> str:
+        return repr(self)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

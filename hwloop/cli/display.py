@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
+from hwloop.tables import text_table
+
 if TYPE_CHECKING:
     from hwloop.results import Progress, Result
 
@@ -19,21 +21,7 @@ def print_json(result: "Result | dict[str, object]") -> None:
 
 
 def print_table(rows: Sequence[Sequence[str]], headings: Sequence[str] = ()) -> None:
-    """Cells are plain text, never markup, and no figure is cut to fit the terminal."""
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-
-    # A box adds a space of its own between columns.
-    rule, gap = (box.SIMPLE_HEAD, 1) if headings else (None, 2)
-    table = Table(*headings, box=rule, show_header=bool(headings), show_edge=False, padding=(0, gap, 0, 0))
-    for row in rows:
-        table.add_row(*row)
-    console = Console(markup=False, emoji=False, highlight=False, width=1000, color_system=None)
-    with console.capture() as drawn:
-        console.print(table)
-    # Padding at the end of a short row would wrap into an empty line on a narrow terminal.
-    typer.echo("\n".join(line.rstrip() for line in drawn.get().splitlines()))
+    typer.echo(text_table(rows, headings))
 
 
 def print_coded_ebn0(settings: Sequence[Mapping[str, Any]]) -> None:
