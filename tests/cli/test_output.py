@@ -11,10 +11,10 @@ def test_no_errors_has_the_same_bound_in_every_command(cli, alpha):
     assert bound in cli("evaluate a.h5").stdout
 
 
-def test_a_nonlinear_receivers_evm_comes_with_a_caution(cli):
+def test_a_receiver_that_decides_is_shown_with_no_evm(cli):
     cli("capture sim-awgn --frames 2 --out a.h5")
-    assert "not an SNR" not in cli("evaluate a.h5").stdout
-    assert "not an SNR" in cli("evaluate a.h5 --receiver tree").stdout
+    assert "has no EVM" not in cli("evaluate a.h5").stdout
+    assert "A receiver that decides has no EVM" in cli("evaluate a.h5 --receiver tree").stdout
 
 
 def test_help_cuts_no_summary_short(cli):
