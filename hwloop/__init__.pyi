@@ -22,6 +22,7 @@ from .executor import Executor as Executor
 from .studies.ber import ber_curves as ber_curves
 from .studies.evaluation import evaluate as evaluate
 from .studies.papers import reproduce as reproduce
+from .studies.receivers import load_receiver as load_receiver
 from .studies.reporting import collect_findings as collect_findings
 from .studies.reporting import write_report as write_report
 

@@ -1,40 +1,19 @@
-"""The classical receivers on a capture's frames, and which of them a score should stand beside."""
+"""Which of the classical receivers a score should stand beside."""
 
 import numpy as np
 
-from hwloop.arrays import Array, decibels, one_blas_thread
-from hwloop.capture.batches import FrameBatch, Receiver
+from hwloop.arrays import decibels, one_blas_thread
+from hwloop.capture.batches import FrameBatch
 from hwloop.capture.splits import FrameSet
-from hwloop.errors import InputError
 from hwloop.phy import detectors, varying_image, widely_linear
 from hwloop.phy.constellation import is_square_qam
-from hwloop.phy.layout import Layout, frame_layout
-
-WIDELY_LINEAR = "widely-linear"
-CLASSICAL = (*detectors.CLASSICAL, WIDELY_LINEAR)
+from hwloop.phy.layout import frame_layout
+from hwloop.scoring.receivers import CLASSICAL as CLASSICAL
+from hwloop.scoring.receivers import WIDELY_LINEAR
 
 _IMAGE_SHOWS_DB = 0.15
 """By how much fitting an I/Q image must lower the pilots' error. Without an image, chance gives about 0.02 dB."""
 _FRAMES_TRIED, _POINTS_TRIED = 16, 64
-
-
-def classical_receiver(name: str, layout: Layout) -> Receiver:
-    """One of `CLASSICAL`. Raises `InputError` if it does not suit `layout`."""
-    if name == WIDELY_LINEAR:
-        if not layout.waveform.is_real:
-            return lambda batch: varying_image.detect(layout, batch.rx_symbols, *pilots_of(batch), batch.measured)
-        name = detectors.best_receiver(layout)  # A real signal has no image.
-    detectors.require_suitable(name, layout)
-    return lambda batch: detectors.detect(
-        name, layout, batch.rx_symbols, batch.channel, batch.noise_variance, batch.variation
-    )
-
-
-def pilots_of(batch: FrameBatch) -> tuple[Array, Array]:
-    """The known rows as received and as sent, each complex64 `(frames, rows, carriers)`."""
-    if batch.rx_pilots is None or batch.stream is None:
-        raise InputError("This receiver needs the frames' rx_pilots. Run `hwloop import` on the capture.")
-    return widely_linear.fresh_pilots(batch.layout, batch.stream, batch.numbers, batch.rx_pilots)
 
 
 def baselines(frames: FrameSet) -> list[str]:
@@ -56,7 +35,7 @@ def shows_image(frames: FrameSet) -> bool:
 
 
 def _image_db(batch: FrameBatch) -> float:
-    modem, pilots = batch.layout.modem, pilots_of(batch)
+    modem, pilots = batch.layout.modem, batch.fresh_pilots
     if batch.variation.channel_change is not None:
         return -float(decibels(varying_image.fit_images(batch.layout, *pilots, batch.measured)[2]).mean())
     without, fitted = (widely_linear.Imbalance.fitted(modem, *pilots, image=image) for image in (False, True))

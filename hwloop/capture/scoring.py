@@ -1,21 +1,23 @@
 """Scoring receivers against what was sent."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from hwloop.arrays import Array, decibels, one_blas_thread, power
-from hwloop.capture.batches import Receiver, frame_batches
+from hwloop.capture.batches import frame_batches
 from hwloop.capture.intervals import ber_interval, least_cluster, variance_between, variance_of_total
 from hwloop.capture.reader import Point
 from hwloop.capture.splits import Source
 from hwloop.phy.constellation import to_bits
 from hwloop.phy.demap import bit_information
 from hwloop.phy.detectors.detection import Detection
-from hwloop.phy.waveform import Waveform
+from hwloop.phy.ldpc import NrLdpc
 from hwloop.results import Result
+from hwloop.scoring.decoding import HARD_DECISION_LIMIT, HARD_DECISION_OVERHEAD, Blocks, LateDecoder, frame_seconds
+from hwloop.scoring.receivers import Decided, NamedReceiver
 
 _LEAST_EVM = 1e-15
 """What float32 resolves. Soft symbols that are sure and right have no error at all."""
@@ -46,6 +48,18 @@ class Score(Result):
     """Bits per constellation symbol, from the LLRs as they are."""
     decides: bool = False
     """Whether the soft symbols lean on the receiver's own decisions. Their `evm_db` then only mirrors the BER."""
+    rate_bps: float | None = None
+    """Net, over the time of the frames scored and their share of the lost ones. With no code, it is the rate after
+    the overhead of a hard-decision code, and None unless that code would correct the errors."""
+    code_rate: float | None = None
+    """This and the fields below are None with no code."""
+    coded_ber: float | None = None
+    coded_ber_ci: tuple[float, float] | None = None
+    bler: float | None = None
+    bler_ci: tuple[float, float] | None = None
+    blocks: int | None = None
+    information_bits: int | None = None
+    """In the blocks that decoded."""
 
     @property
     def quotable_evm_db(self) -> float | None:
@@ -69,9 +83,11 @@ class Tally:
     sent_power: Array
     information: float
     symbols: Array
+    decided: bool
+    blocks: Blocks
 
     @classmethod
-    def of(cls, found: Detection, labels: Array, points: Array, keep: int) -> "Tally":
+    def of(cls, found: Detection, labels: Array, bits: Array, points: Array, keep: int) -> "Tally":
         errors, sent = np.bitwise_count(found.labels ^ labels).sum(axis=2, dtype=np.int64), points.take(labels)
         error_power = power(found.symbols - sent).sum(axis=1)
         return cls(
@@ -80,8 +96,10 @@ class Tally:
             symbol_squares=float((errors**2).sum()),
             error_power=error_power.sum(axis=0, dtype=np.float64),
             sent_power=power(sent).sum(axis=1).sum(axis=0, dtype=np.float64),
-            information=bit_information(found.llrs, to_bits(labels, found.llrs.shape[-1])),
+            information=bit_information(found.llrs, bits),
             symbols=found.symbols.reshape(-1)[:keep].copy(),
+            decided=isinstance(found, Decided),
+            blocks=Blocks.joined([]),
         )
 
     @classmethod
@@ -94,41 +112,55 @@ class Tally:
             np.sum([part.sent_power for part in parts], axis=0),
             sum(part.information for part in parts),
             np.concatenate([part.symbols for part in parts])[:keep],
+            any(part.decided for part in parts),
+            Blocks.joined([part.blocks for part in parts]),
         )
 
 
-def decides(kind: str, waveform: Waveform) -> bool:
-    """Whether a classical receiver of that name, or a model of that kind, pulls its soft symbols onto the points."""
-    if kind in ("id", "widely-linear"):
-        return waveform.alpha < 1
-    return kind in ("tree", "hybrid", "demapper", "mapper")
-
-
-def tally(point: Point, rows: Array, receivers: Sequence[Receiver], keep: int = 0) -> list[Tally]:
-    """Every receiver on the same `rows`, of which there must be some. The true labels stay here."""
-    totals: list[Tally] = []
+def tally(
+    point: Point, source: Source, receivers: Sequence[NamedReceiver], keep: int = 0, code: NrLdpc | None = None
+) -> list[Tally]:
+    """Every receiver on the source's frames, of which there must be some. The true labels stay here."""
+    parts: list[list[Tally]] = [[] for _ in receivers]
+    decoders = [LateDecoder(code, [source.point, source.rows[0]]) for _ in receivers] if code else []
+    samples = any(receiver.needs_samples for receiver in receivers)
+    done = 0
     with one_blas_thread():
-        for batch, labels in frame_batches(point, rows):
-            parts = [Tally.of(receiver(batch), labels, batch.layout.constellation, keep) for receiver in receivers]
-            totals = [Tally.joined(pair, keep) for pair in zip(totals, parts, strict=True)] if totals else parts
-    return totals
+        for batch, labels in frame_batches(point, source.rows, samples=samples):
+            bits = to_bits(labels, source.waveform.bits_per_symbol)
+            for place, receiver in enumerate(receivers):
+                found = receiver(batch)
+                parts[place].append(Tally.of(found, labels, bits, batch.layout.constellation, keep))
+                if decoders:
+                    decoders[place].add(found.llrs, bits, source.bursts[done : done + len(labels)])
+            done += len(labels)
+    totals = [Tally.joined(own, keep) for own in parts]
+    if not decoders:
+        return totals
+    return [replace(total, blocks=decoder.blocks) for total, decoder in zip(totals, decoders, strict=True)]
 
 
-def score(source: Source, receiver: str, kind: str, sums: Tally | None, excluded: int) -> Score:
-    """`kind` is a model's, or again the name of a classical receiver."""
+def score(
+    source: Source, receiver: NamedReceiver, sums: Tally | None, excluded: int, whole: int, code: NrLdpc | None = None
+) -> Score:
+    """`whole` counts the point's whole frames, whether they were scored or not."""
     frames, waveform = len(source.rows), source.waveform
     result = Score(
         source.name,
         source.point,
-        receiver,
+        receiver.name,
         source.simulated,
         source.settings,
         frames,
         source.frames_lost,
         excluded,
-        decides=decides(kind, waveform),
+        decides=receiver.decides(waveform) or (sums is not None and sums.decided),
+        code_rate=code.k / code.n if code else None,
     )
     if sums is None:
+        if code and source.frames_lost and not whole:
+            result.information_bits = 0
+            result.rate_bps = 0.0
         return result
     values = frames * waveform.symbols * waveform.carriers
     result.bits, result.bit_errors = values * waveform.bits_per_symbol, int(sums.frame_errors.sum())
@@ -142,4 +174,21 @@ def score(source: Source, receiver: str, kind: str, sums: Tally | None, excluded
     result.ber_ci = ber_interval(sums.frame_errors, result.bits, variance, least_cluster(waveform))
     result.evm_db = float(decibels(sums.error_power.sum() / sums.sent_power.sum() + _LEAST_EVM))
     result.evm_db_by_subcarrier = decibels(sums.error_power / sums.sent_power + _LEAST_EVM).round(2).tolist()
+    seconds = frames * (1 + source.frames_lost / whole) * frame_seconds(waveform)
+    if code:
+        _add_coded(result, sums.blocks, code, seconds)
+    elif result.ber < HARD_DECISION_LIMIT:
+        result.rate_bps = result.bits / (1 + HARD_DECISION_OVERHEAD) / seconds
     return result
+
+
+def _add_coded(result: Score, blocks: Blocks, code: NrLdpc, seconds: float) -> None:
+    result.blocks = len(blocks)
+    if not blocks:
+        return
+    result.coded_ber = int(blocks.wrong.sum()) / (len(blocks) * code.k)
+    result.coded_ber_ci = blocks.bit_interval(code.k)
+    result.bler = blocks.failed / len(blocks)
+    result.bler_ci = blocks.block_interval()
+    result.information_bits = (len(blocks) - blocks.failed) * code.k
+    result.rate_bps = result.information_bits / seconds

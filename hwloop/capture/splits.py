@@ -149,10 +149,10 @@ class FrameSet:
             tuple(source.only(np.arange(0, len(source.rows) - 0.5, step).astype(int)) for source in self.sources)
         )
 
-    def batches(self, values: int = BATCH_VALUES) -> Iterator[tuple[FrameBatch, Array]]:
-        """Each batch with its true labels, in the order of the files."""
+    def batches(self, values: int = BATCH_VALUES, *, samples: bool = False) -> Iterator[tuple[FrameBatch, Array]]:
+        """Each batch with its true labels, in the order of the files. With `samples`, it holds `rx_samples`."""
         for source, point in self.opened():
-            yield from frame_batches(point, source.rows, values)
+            yield from frame_batches(point, source.rows, values, samples=samples)
 
     def opened(self) -> Iterator[tuple[Source, Point]]:
         """Each source with its point, which is open until the next file's turn."""

@@ -15,7 +15,9 @@ from hwloop.channel.impairments import Signal
 from hwloop.channel.link import Link
 from hwloop.errors import InputError, RunError
 from hwloop.phy.constellation import qam
-from hwloop.phy.modem import SingleCarrier
+from hwloop.phy.layout import frame_layout
+from hwloop.phy.modem import Multicarrier, SingleCarrier
+from hwloop.phy.transmit import require_sendable
 from hwloop.phy.waveform import Waveform
 
 _UNDONE_BY_SYNC = ("delay_samples", "cfo_hz", "clock_ppm", "linewidth_hz", "dc_dbfs")
@@ -27,7 +29,7 @@ _ENERGY_VALUES = 2**15
 
 
 def require_orthogonal(waveform: Waveform) -> None:
-    """For whatever takes one symbol at a time: coded BER, and the learned mapper and demapper."""
+    """For whatever takes one symbol at a time: the learned mapper and demapper."""
     if waveform.kind == "wifi-legacy":
         raise InputError("waveform.kind = wifi-legacy: must be multicarrier or single-carrier for this.")
     if waveform.alpha < 1:
@@ -45,7 +47,7 @@ class _Sounding(NamedTuple):
 
 
 class SymbolLink:
-    """Single carrier or OFDM through `link`, with timing, carrier, phase noise and DC taken out exactly.
+    """Single carrier, OFDM or SEFDM through `link`, with timing, carrier, phase noise and DC taken out exactly.
 
     Points and outputs are complex64 `(blocks, symbols, carriers)`, in NumPy or, differentiably, in torch. Outputs are
     like a capture's `rx_symbols`, and `gains` like its `channel`. The receiver's converter is left out.
@@ -53,12 +55,13 @@ class SymbolLink:
 
     def __init__(self, link: Link) -> None:
         waveform, plain = link.waveform, Channel()
-        require_orthogonal(waveform)
+        require_sendable(frame_layout(waveform))
         channel = link.channel.model_copy(update={key: getattr(plain, key) for key in _UNDONE_BY_SYNC})
         changed = [key for key, value in channel if value != getattr(plain, key)]
         self.is_memoryless = (
             all(key.startswith(_SAME_ON_SYMBOLS) for key in changed)
             and not waveform.is_real
+            and waveform.alpha == 1
             and waveform.backoff_db >= _CLEAR_BACKOFF_DB
         )
         """If so, one sample per symbol gives the same outputs as the whole waveform would."""
@@ -101,14 +104,19 @@ class SymbolLink:
     def gains(self) -> Array:
         """Each carrier's gain on the wanted signal, complex64 `(carriers,)`."""
         points, outputs = self._sounding.points, self._sounded_outputs
-        gains: Array = (outputs * points.conj()).mean(axis=(0, 1), dtype=np.complex128).astype(np.complex64)
-        return gains
+        gains = (outputs * points.conj()).mean(axis=(0, 1), dtype=np.complex128)
+        if self._waveform.alpha < 1:
+            # Least squares in time, since each carrier's neighbours show in its output.
+            rows = points.reshape(-1, len(gains))
+            gains = np.linalg.solve(self._sefdm.correlation * (rows.conj().T @ rows) / len(rows), gains)
+        return np.asarray(gains, np.complex64)
 
     @cached_property
     def distortion(self) -> Array:
         """The power on each carrier of all but the wanted signal and the noise: image, echoes and nonlinearity."""
         points, outputs = self._sounding.points, self._sounded_outputs
-        distortion: Array = power(outputs - self.gains * points).mean(axis=(0, 1), dtype=np.float64)
+        wanted = self.gains * points if self._waveform.alpha == 1 else self._sefdm.correlate(self.gains * points)
+        distortion: Array = power(outputs - wanted).mean(axis=(0, 1), dtype=np.float64)
         return distortion
 
     def noise_variance(self, esn0_db: float | None = None) -> float:
@@ -132,6 +140,17 @@ class SymbolLink:
         """Wanted signal over distortion plus noise. With imbalance alone, it is the I/Q paper's equation 6."""
         unwanted = self.distortion.mean() + self.noise_variance(esn0_db)
         return float(decibels(power(self.gains).mean()) - decibels(unwanted))
+
+    @property
+    def _sefdm(self) -> Multicarrier:
+        modem = frame_layout(self._waveform).modem
+        assert isinstance(modem, Multicarrier)
+        return modem
+
+    @cached_property
+    def _sefdm_tones(self) -> Array:
+        """The samples `(carriers, samples)` that each carrier adds to a symbol, prefix first."""
+        return self._sefdm.modulate(np.eye(self._waveform.carriers, dtype=np.complex64)[:, None])
 
     @cached_property
     def _sounding(self) -> _Sounding:
@@ -173,7 +192,9 @@ class SymbolLink:
     def _modulate(self, points: Signal) -> Signal:
         xp, waveform = array_namespace(points), self._waveform
         blocks, symbols, carriers = points.shape
-        if waveform.kind == "multicarrier":
+        if waveform.alpha < 1:
+            points = points @ impair.like(points, self._sefdm_tones)
+        elif waveform.kind == "multicarrier":
             size = carriers * waveform.oversampling
             tones = xp.fft.ifft(points, n=size, norm="forward")
             rows = xp.concat([tones[..., size - waveform.prefix :], tones], axis=-1)
@@ -193,6 +214,9 @@ class SymbolLink:
         xp, waveform, signal = array_namespace(signal), self._waveform, self._baseband(signal)
         if waveform.kind == "multicarrier":
             rows = xp.reshape(signal, (signal.shape[0], symbols, -1))[..., waveform.prefix :]
+            if waveform.alpha < 1:
+                matched = self._sefdm_tones[:, waveform.prefix :].conj().T / waveform.oversampling
+                return rows @ impair.like(signal, matched)
             tones = xp.fft.fft(rows * impair.like(signal, self._lowest_tone(0).conj()), norm="forward")
             return tones[..., : waveform.carriers] * waveform.carriers**0.5
         if self._shaped:

@@ -28,6 +28,15 @@ def ber(
             "a file of points, or a mapper. Repeatable. Default: qam and qam-compensated.",
         ),
     ] = None,
+    receivers: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--receiver",
+            metavar="NAME|MODEL|FILE.py:NAME",
+            help="A receiver as for evaluate, with the bench's constellation. Repeatable. "
+            "Default for SEFDM: linear and tree.",
+        ),
+    ] = None,
     ebn0: Annotated[
         str | None,
         typer.Option(metavar="DB", help="A,B,C or START:STOP:STEP. Default: channel.ebn0_db, or the code's waterfall."),
@@ -65,6 +74,7 @@ def ber(
             chosen_bench(bench, settings, frames=frames, seed=seed),
             schemes,
             None if ebn0 is None else axis_values("--ebn0", ebn0),
+            receivers=receivers,
             bits=bits,
             length=length,
             interleave=interleave,
@@ -90,7 +100,7 @@ def _print_curves(curves: "BerCurves") -> None:
     how = "with ideal sync" if curves.sync == "ideal" else f"with real frames, kept in {curves.capture}"
     typer.echo(f"NR LDPC ({curves.n}, {curves.k}), {curves.bits_per_symbol} bits per symbol, seed {curves.seed}.")
     typer.echo(f"{'Simulated' if curves.simulated else 'Measured'} {how}.")
-    headings = ["Scheme", "Eb/N0 dB", "Es/N0 dB", "SDNR dB", "BER", "95% interval", "BLER", "BMI", "Bits"]
+    headings = ["Scheme", "Eb/N0 dB", "Es/N0 dB", "SDNR dB", "BER", "95% interval", "BLER", "BMI", "Net Mbit/s", "Bits"]
     print_table([_row(point) for point in curves.results], headings + ["Frames lost"] * (curves.sync != "ideal"))
     for scheme, ebn0_db in curves.threshold_db.items():
         if math.isfinite(ebn0_db):
@@ -107,4 +117,4 @@ def _row(point: "CodedPoint") -> list[str]:
     else:
         figures = [f"{point.ber:.2e}", f"{low:.2e} to {high:.2e}", f"{point.bler:.2e}", f"{point.bmi:.3f}"]
     lost = [] if point.frames_sent is None else [f"{point.frames_lost} of {point.frames_sent}"]
-    return [point.scheme, *levels, *figures, f"{point.bits:,}", *lost]
+    return [point.scheme, *levels, *figures, f"{point.rate_bps / 1e6:.4g}", f"{point.bits:,}", *lost]

@@ -1,6 +1,7 @@
 """`hwloop train receiver` and `hwloop evaluate`."""
 
 from collections.abc import Sequence
+from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -79,6 +80,13 @@ def train_receiver(
             _print_training(training)
 
 
+def fraction(text: str) -> float:
+    try:
+        return float(Fraction(text))
+    except (ValueError, ZeroDivisionError):
+        raise typer.BadParameter(f"{text} must be a number such as 0.5, or a fraction such as 2/3.") from None
+
+
 @command("evaluate")
 def evaluate(
     paths: Captures,
@@ -86,10 +94,16 @@ def evaluate(
         list[str] | None,
         typer.Option(
             "--receiver",
-            metavar="linear|id|tree|widely-linear|MODEL",
-            help="A classical receiver or a model file. Repeatable. Default: the classical ones that suit the link.",
+            metavar="NAME|MODEL|FILE.py:NAME",
+            help="linear, id, tree, widely-linear, a model file or your own function. Repeatable. "
+            "Default: the classical ones that suit the link.",
         ),
     ] = None,
+    code_rate: Annotated[
+        float | None,
+        typer.Option(metavar="R", parser=fraction, help="Also decode, with the NR LDPC code of this rate: 0.5 or 2/3."),
+    ] = None,
+    code_length: Annotated[int, typer.Option(help="Bits in a codeword, rounded to whole symbols.")] = 1500,
     points: Points = None,
     where: Where = None,
     jobs: Jobs = 1,
@@ -103,7 +117,16 @@ def evaluate(
 
     chosen, executor = parse_assignments(where or []), Executor(jobs, scheduler)
     with progress_bar("parts scored") as progress:
-        found = evaluation.evaluate(paths, receivers, points=points, where=chosen, executor=executor, progress=progress)
+        found = evaluation.evaluate(
+            paths,
+            receivers,
+            code_rate=code_rate,
+            code_length=code_length,
+            points=points,
+            where=chosen,
+            executor=executor,
+            progress=progress,
+        )
     if as_json:
         print_json(found)
     else:
@@ -123,9 +146,16 @@ def _print_scores(scores: Sequence["Score"]) -> None:
         own = [score for score in scores if score.path == path]
         typer.echo(path + " (simulated)" * own[0].simulated)
         swept = [key for key, value in own[0].settings.items() if any(s.settings.get(key) != value for s in own)]
-        rows = [[str(s.point), *(str(s.settings.get(key, "-")) for key in swept), *_figures(s)] for s in own]
-        figures = ["Receiver", "BER", "95% interval", "Errors", "EVM dB", "BMI", "Frames", "Lost", "Excluded"]
-        print_table(rows, ["Point", *swept, *figures])
+        cells = [_figures(score) for score in own]
+        rows = [
+            [str(score.point), *(str(score.settings.get(key, "-")) for key in swept), *figures.values()]
+            for score, figures in zip(own, cells, strict=True)
+        ]
+        print_table(rows, ["Point", *swept, *cells[0]])
+    if scores[0].code_rate is None:
+        typer.echo("The net rate allows 7% for a hard-decision code, which needs a BER under 3.8e-3.")
+    else:
+        typer.echo(f"Coded BER, BLER and net rate are under the NR LDPC code of rate {scores[0].code_rate:.3g}.")
     print_coded_ebn0([score.settings for score in scores])
     if any(score.decides for score in scores):
         typer.echo("Compare by BER. A receiver that decides has no EVM.")
@@ -133,12 +163,27 @@ def _print_scores(scores: Sequence["Score"]) -> None:
         typer.echo("Compare by BER. A network's EVM is not an SNR.")
 
 
-def _figures(score: "Score") -> list[str]:
+def _figures(score: "Score") -> dict[str, str]:
+    """By heading."""
     ber = interval = "-"
     if score.ber_ci is not None:
         low, high = score.ber_ci
         ber = format_ber(score.ber, high)
         interval = f"{low:.2e} to {high:.2e}" if low else f"0 to {high:.1e}"
-    measures = format_number(score.quotable_evm_db, "{:.1f}"), format_number(score.bmi, "{:.3f}")
-    frames = (f"{count:,}" for count in (score.frames_scored, score.frames_lost, score.frames_excluded))
-    return [score.receiver, ber, interval, f"{score.bit_errors:,}", *measures, *frames]
+    coded = {
+        "Coded BER": format_ber(score.coded_ber, score.coded_ber_ci[1] if score.coded_ber_ci else None),
+        "BLER": format_ber(score.bler, score.bler_ci[1] if score.bler_ci else None),
+    }
+    return {
+        "Receiver": score.receiver,
+        "BER": ber,
+        "95% interval": interval,
+        "Errors": f"{score.bit_errors:,}",
+        **({} if score.code_rate is None else coded),
+        "Net Mbit/s": format_number(score.rate_bps and score.rate_bps / 1e6, "{:.4g}"),
+        "EVM dB": format_number(score.quotable_evm_db, "{:.1f}"),
+        "BMI": format_number(score.bmi, "{:.3f}"),
+        "Frames": f"{score.frames_scored:,}",
+        "Lost": f"{score.frames_lost:,}",
+        "Excluded": f"{score.frames_excluded:,}",
+    }

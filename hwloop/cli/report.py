@@ -19,8 +19,8 @@ def report(
     receiver: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="linear|id|tree|widely-linear|MODEL",
-            help="A classical receiver or a model file. Repeatable. Default: as for evaluate.",
+            metavar="NAME|MODEL|FILE.py:NAME",
+            help="A classical receiver, a model file or your own function. Repeatable. Default: as for evaluate.",
         ),
     ] = None,
     figures: Annotated[

@@ -1,17 +1,17 @@
 """The learned demapper as a receiver: fitted to a capture, and scored on one."""
 
 from collections.abc import Iterable
-from dataclasses import fields
+from dataclasses import dataclass, fields
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from hwloop.arrays import Array, decibels
-from hwloop.capture.baselines import pilots_of
-from hwloop.capture.batches import FrameBatch, Receiver
+from hwloop.capture.batches import FrameBatch
 from hwloop.capture.splits import FrameSet
 from hwloop.channel.symbols import require_orthogonal
+from hwloop.learn.devices import one_thread
 from hwloop.learn.fitting import Batch, Schedule
 from hwloop.learn.mapper.demapper import Demapper, Observation, as_rails, observe
 from hwloop.phy.constellation import to_bits
@@ -69,17 +69,23 @@ def _examples(frames: FrameSet, most_values: int) -> Batch:
     parts = []
     for batch, labels in frames.thinned(most_values // frames.waveform.carriers).batches():
         waveform = batch.layout.waveform
-        equaliser, rows = fit_rows(waveform, batch.rx_symbols, *pilots_of(batch), batch.measured)
+        equaliser, rows = fit_rows(waveform, batch.rx_symbols, *batch.fresh_pilots, batch.measured)
         seen = observe(equaliser, torch.tensor(rows), waveform.constellation)
         bits = torch.from_numpy(to_bits(labels.ravel(), waveform.bits_per_symbol))
         parts.append([*(getattr(seen, field.name) for field in fields(seen)), bits])
     return tuple(torch.cat(column) for column in zip(*parts, strict=True))
 
 
-def demapper_receiver(demapper: Demapper) -> Receiver:
-    def receive(batch: FrameBatch) -> Detection:
-        points = batch.layout.constellation
-        llrs = demapper.demap(batch.layout.waveform, points, batch.rx_symbols, *pilots_of(batch), batch.measured)
-        return Detection.from_llrs(llrs, points)
+@dataclass(frozen=True)
+class DemapperReceiver:
+    """For whichever points the batch says were sent."""
 
-    return receive
+    demapper: Demapper
+
+    def __call__(self, batch: FrameBatch) -> Detection:
+        points = batch.constellation
+        with one_thread():
+            llrs = self.demapper.demap(
+                batch.layout.waveform, points, batch.rx_symbols, *batch.fresh_pilots, batch.measured
+            )
+        return Detection.from_llrs(llrs, points)

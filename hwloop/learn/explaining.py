@@ -34,8 +34,8 @@ def link_inputs(layout: Layout, trained_rms: float, channel: Array, known: Array
 
 
 def known_values(batch: FrameBatch) -> Array:
-    assert batch.stream is not None
-    return batch.layout.known_values(batch.stream, batch.numbers)[1]
+    assert batch.tx_pilots is not None
+    return batch.tx_pilots
 
 
 class Explanation:

@@ -1,8 +1,8 @@
 """From a model file to a receiver."""
 
 from copy import deepcopy
-from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
@@ -10,7 +10,7 @@ from torch import nn
 from hwloop.capture.batches import FrameBatch, Receiver
 from hwloop.errors import InputError
 from hwloop.learn.checkpoint import UNFINISHED
-from hwloop.learn.demapping import TableDemapper, demapper_receiver
+from hwloop.learn.demapping import DemapperReceiver, TableDemapper
 from hwloop.learn.devices import one_thread, seeded
 from hwloop.learn.direct import DirectReceiver, SplitMlp, mlp
 from hwloop.learn.explaining import link_model
@@ -21,54 +21,82 @@ from hwloop.modelfile import ModelFile, read_model
 from hwloop.phy.detectors.detection import Detection
 from hwloop.phy.layout import Layout
 from hwloop.phy.waveform import Waveform, waveform_differences
+from hwloop.scoring.receivers import NamedReceiver
 
 PAPER_NETWORKS = {"mlp": mlp, "split-mlp": SplitMlp}
 OWN_MODULE = "module"
 """The kind of file that holds the weights of a user's own network."""
 
 
-def load_receiver(path: str | Path, module: nn.Module | None = None) -> Receiver:
-    """The model as a function from a `FrameBatch` to a `Detection`. A user's own network needs its `module`."""
-    model = read_model(path)
-    receiver_for = lru_cache(maxsize=1)(lambda layout: model_receiver(model, layout, str(path), module))
-    return lambda batch: receiver_for(batch.layout)(batch)
+class TrainedReceiver(NamedReceiver):
+    """The receiver in a model's file. A user's own network needs its `module`."""
+
+    model: ModelFile
+
+    def __init__(self, model: ModelFile, name: str, module: nn.Module | None = None) -> None:
+        if model.kind == UNFINISHED:
+            raise InputError(
+                f"{name} is an unfinished run. Finish it with the same `hwloop train` command and --resume."
+            )
+        if model.waveform is None or model.kind not in ("hybrid", "demapper", "mapper", OWN_MODULE, *PAPER_NETWORKS):
+            raise InputError(
+                f"{name} holds a model of kind {model.kind!r}, which is no receiver that this hwloop knows."
+            )
+        if model.kind == OWN_MODULE and module is None:
+            raise InputError(
+                f"{name} holds the weights of your own network ({model.config.get('class')}), and a model file holds "
+                f"no code. Score it from Python: hwloop.evaluate(capture, [({name!r}, network)])."
+            )
+        self.model = model
+        self.name = name
+        self.trained_for = model.waveform
+        self._module = module
+        self._built: tuple[Waveform, Receiver] | None = None
+
+    def __call__(self, batch: FrameBatch) -> Detection:
+        with one_thread():
+            return self._receiver(batch.layout)(batch)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self._built = None  # Another process builds its own network.
+        return super().__reduce__()
+
+    def require_suits(self, layout: Layout) -> None:
+        self._receiver(layout)
+
+    def decides(self, waveform: Waveform) -> bool:
+        return self.model.kind in ("hybrid", "demapper", "mapper")
+
+    def _receiver(self, layout: Layout) -> Receiver:
+        if self._built is None or self._built[0] != layout.waveform:
+            self._built = layout.waveform, _checked(self.model, self.trained_for, layout, self.name, self._module)
+        return self._built[1]
 
 
-def model_receiver(model: ModelFile, layout: Layout, name: str, module: nn.Module | None = None) -> Receiver:
-    """Raises `InputError`, calling the model `name`, if it does not suit `layout`."""
-    if model.kind == UNFINISHED:
-        raise InputError(f"{name} is an unfinished run. Finish it with the same `hwloop train` command and --resume.")
-    if model.waveform is None or model.kind not in ("hybrid", "demapper", "mapper", OWN_MODULE, *PAPER_NETWORKS):
-        raise InputError(f"{name} holds a model of kind {model.kind!r}, which is no receiver that this hwloop knows.")
-    if differences := waveform_differences(model.waveform, layout.waveform):
+def load_receiver(path: str | Path, module: nn.Module | None = None) -> TrainedReceiver:
+    """A model as a function from a `FrameBatch` to a `Detection`. `hwloop.load_receiver` takes any receiver."""
+    return TrainedReceiver(read_model(path), str(path), module)
+
+
+def _checked(model: ModelFile, trained_for: Waveform, layout: Layout, name: str, module: nn.Module | None) -> Receiver:
+    if differences := waveform_differences(trained_for, layout.waveform):
         remedy = f"Record with --set waveform.modulation={name}" if model.kind == "mapper" else "Train one for this"
         raise InputError(f"{name} was trained for another waveform: its {differences}. {remedy}.")
-    if model.kind == OWN_MODULE and module is None:
-        raise InputError(
-            f"{name} holds the weights of your own network ({model.config.get('class')}), and a model file holds no "
-            f"code. Score it from Python: hwloop.evaluate(capture, [({name!r}, network)])."
-        )
     try:
         with seeded(0, torch.device("cpu")):  # Building a network must not draw from the caller's generator.
-            receiver = _build(model, model.waveform, layout, module)
+            return _build(model, trained_for, layout, module)
     except (KeyError, RuntimeError) as error:
         cause = " ".join(str(error).split())
         raise InputError(f"The weights in {name} do not fit a network of kind {model.kind}: {cause}") from None
-
-    def receive(batch: FrameBatch) -> Detection:
-        with one_thread():
-            return receiver(batch)
-
-    return receive
 
 
 def _build(model: ModelFile, trained_for: Waveform, layout: Layout, module: nn.Module | None) -> Receiver:
     weights = under("network", model.tensors)
     if model.kind == "mapper":
-        return demapper_receiver(Mapper.from_file(model).demapper)
+        return DemapperReceiver(Mapper.from_file(model).demapper)
     if model.kind == "demapper":
         load_weights(table := TableDemapper(trained_for), weights)
-        return demapper_receiver(table.demapper)
+        return DemapperReceiver(table.demapper)
     if model.kind == "hybrid":
         load_weights(link := link_model(layout), weights)
         return HybridReceiver(link, trained_for.rms, model.tensors)

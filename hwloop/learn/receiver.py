@@ -10,7 +10,7 @@ from typing import Any
 from torch import nn
 
 from hwloop.arrays import one_blas_thread
-from hwloop.capture.baselines import baselines, classical_receiver
+from hwloop.capture.baselines import baselines
 from hwloop.capture.scoring import Score, score, tally
 from hwloop.capture.selection import PointChoice
 from hwloop.capture.splits import FrameSet, Paths
@@ -24,10 +24,11 @@ from hwloop.learn.exposure import joined, remembering
 from hwloop.learn.fitting import Fit, Lesson
 from hwloop.learn.hybrid import HybridLesson
 from hwloop.learn.losses import LOSSES
-from hwloop.learn.models import OWN_MODULE, PAPER_NETWORKS, model_receiver
+from hwloop.learn.models import OWN_MODULE, PAPER_NETWORKS, TrainedReceiver
 from hwloop.modelfile import ModelFile
 from hwloop.phy.identity import require_seed
 from hwloop.results import Progress, Result
+from hwloop.scoring.receivers import Classical
 
 log = logging.getLogger("hwloop")
 
@@ -176,15 +177,15 @@ def _compare(trained: ModelFile, name: str, module: nn.Module | None, test: Fram
     if not test.frames:
         log.info("There are too few frames to test on. Score the model on another capture with `hwloop evaluate`.")
         return []
-    classical, scores = baselines(test), []
+    classical = baselines(test)
     if "tree" in classical:
         classical.insert(classical.index("tree"), "id")
+    receivers = [TrainedReceiver(trained, name, module), *map(Classical, classical)]
+    scores = []
     for source, point in test.thinned(_TEST_VALUES // test.waveform.carriers).opened():
         if len(source.rows):
-            receivers = [model_receiver(trained, point.layout, name, module)]
-            receivers += [classical_receiver(baseline, point.layout) for baseline in classical]
-            sums = tally(point, source.rows, receivers)
-            excluded = int(trained.seen.holds(source.stream, point.frame_number[point.frame_ok]).sum())
-            entries = zip((name, *classical), (trained.kind, *classical), sums, strict=True)
-            scores += [score(source, *entry, excluded) for entry in entries]
+            whole = point.frame_number[point.frame_ok]
+            excluded = int(trained.seen.holds(source.stream, whole).sum())
+            for receiver, sums in zip(receivers, tally(point, source, receivers), strict=True):
+                scores.append(score(source, receiver, sums, excluded, len(whole)))
     return scores

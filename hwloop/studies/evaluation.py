@@ -3,36 +3,35 @@
 import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from difflib import get_close_matches
 from functools import partial
 from itertools import chain
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hwloop.capture.baselines import CLASSICAL, WIDELY_LINEAR, baselines, classical_receiver, shows_image
-from hwloop.capture.batches import Receiver
+from hwloop.capture.baselines import baselines, shows_image
 from hwloop.capture.scoring import Score, Tally, score, tally
 from hwloop.capture.selection import PointChoice
 from hwloop.capture.splits import FrameSet, Paths, Source
 from hwloop.errors import InputError, RunError
 from hwloop.executor import Executor
 from hwloop.inputs import takes_paths
-from hwloop.modelfile import ModelFile, read_model
+from hwloop.modelfile import ModelFile
 from hwloop.phy.layout import frame_layout
+from hwloop.phy.ldpc import NrLdpc
 from hwloop.phy.waveform import waveform_differences
 from hwloop.results import Progress, Result
+from hwloop.scoring.decoding import CODE_LENGTH, nr_code
+from hwloop.scoring.receivers import CLASSICAL, WIDELY_LINEAR, NamedReceiver
+from hwloop.studies.receivers import Choice as Choice
+from hwloop.studies.receivers import Choices, load_receivers
 
 log = logging.getLogger("hwloop")
 
 _PIECE_VALUES = 2**22
 """A point is scored in pieces of this size, however the work is spread, so the numbers do not depend on that."""
 _MOST_TASKS = 64
-
-Choice = str | PathLike[str] | tuple[str | PathLike[str], Any]
-"""A classical receiver's name, a model's path, or a path with the `torch.nn.Module` that its weights belong to."""
+_INVERTED_BER = 0.6
 
 
 @dataclass
@@ -41,37 +40,13 @@ class Evaluation(Result):
     """By file, then point, then receiver, each in the order asked."""
 
 
-@dataclass(frozen=True)
-class _Candidate:
-    name: str
-    model: ModelFile | None = None
-    module: Any = None
-
-    @property
-    def kind(self) -> str:
-        return self.name if self.model is None else self.model.kind
-
-    def receiver(self, source: Source) -> Receiver:
-        """Raises `InputError` if it does not suit the source."""
-        layout = frame_layout(source.waveform)
-        if self.model is None:
-            return classical_receiver(self.name, layout)
-        trained_for = None if self.model.kind == "mapper" else self.model.waveform
-        if trained_for is not None and (differences := waveform_differences(trained_for, source.waveform)):
-            raise InputError(
-                f"{self.name} was trained for another waveform than point {source.point} of {source.name}: the "
-                f"model's {differences}. Train one for this waveform, or choose with --points or --where."
-            )
-        from hwloop.learn.models import model_receiver
-
-        return model_receiver(self.model, layout, self.name, self.module)
-
-
 @takes_paths()
 def evaluate(
     paths: Paths,
-    receivers: Iterable[Choice] | str | PathLike[str] | None = None,
+    receivers: Choices = None,
     *,
+    code_rate: float | None = None,
+    code_length: int = CODE_LENGTH,
     points: PointChoice = None,
     where: Mapping[str, Any] | None = None,
     executor: Executor | None = None,
@@ -80,44 +55,59 @@ def evaluate(
 ) -> Evaluation:
     """Score `receivers` on each chosen point: by default, `linear` and the classical ones that do better there.
 
+    A receiver is whatever `load_receiver` takes, such as your own function. With `code_rate`, each one's LLRs also go
+    through the NR LDPC code of that rate and about `code_length` bits.
+
     A frame whose payload any of the models has seen is left out for all. Each score keeps `keep_symbols` soft symbols.
     """
     frames = FrameSet.of(paths, points, where, pool=True)
-    choices = [receivers] if isinstance(receivers, str | PathLike) else list(receivers or []) or baselines(frames)
-    candidates = [_candidate(choice) for choice in choices]
+    candidates = load_receivers(receivers) or load_receivers(baselines(frames))
+    codes = {}
     for source in {source.waveform: source for source in reversed(frames.sources)}.values():
         for candidate in candidates:  # Refuse now, not after some points are scored.
-            candidate.receiver(source)
+            _require_suits(candidate, source)
+        if code_rate is not None:
+            bits = source.waveform.bits_per_symbol
+            codes[bits] = nr_code(bits, code_rate, code_length)
     models = [candidate.model for candidate in candidates if candidate.model is not None]
     sources = _held_out(frames.sources, models)
-    if models and all(candidate.name != WIDELY_LINEAR for candidate in candidates) and shows_image(frames):
+    names = {candidate.name for candidate in candidates}
+    if names - {*CLASSICAL} and WIDELY_LINEAR not in names and shows_image(frames):
         log.info(f"The pilots show I/Q imbalance. For the strongest baseline, add --receiver {WIDELY_LINEAR}.")
 
     pieces = [piece for source in sources for piece in _pieces(source)]
     step = -(-len(pieces) // _MOST_TASKS)
     tasks = [FrameSet(tuple(pieces[first : first + step])) for first in range(0, len(pieces), step)]
-    outcomes = (executor or Executor()).map(partial(_tally_pieces, candidates, keep_symbols), tasks, progress)
+    outcomes = (executor or Executor()).map(partial(_tally_pieces, candidates, keep_symbols, codes), tasks, progress)
 
     results, by_piece = [], chain(*outcomes)
     for whole, source in zip(frames.sources, sources, strict=True):
         parts = [next(by_piece) for _ in _pieces(source)]
+        code = codes.get(source.waveform.bits_per_symbol)
+        excluded = len(whole.rows) - len(source.rows)
         for place, candidate in enumerate(candidates):
             sums = Tally.joined([tallies[place] for tallies in parts], keep_symbols) if parts else None
-            results.append(score(source, candidate.name, candidate.kind, sums, len(whole.rows) - len(source.rows)))
+            results.append(score(source, candidate, sums, excluded, len(whole.rows), code))
+    _warn_of_slips(results)
     return Evaluation(results)
 
 
-def _candidate(choice: Choice) -> _Candidate:
-    path, module = choice if isinstance(choice, tuple) else (choice, None)
-    if isinstance(path, str) and path.strip().lower() in CLASSICAL:
-        return _Candidate(path.strip().lower())
-    if not Path(path).is_file():
-        nearest = get_close_matches(str(path).lower(), CLASSICAL, 1)
+def _require_suits(receiver: NamedReceiver, source: Source) -> None:
+    model = receiver.model
+    trained_for = None if model is None or model.kind == "mapper" else model.waveform
+    if trained_for is not None and (differences := waveform_differences(trained_for, source.waveform)):
         raise InputError(
-            f"--receiver {path}: must be {', '.join(CLASSICAL)} or a file that `hwloop train` wrote, and "
-            "there is no such file." + "".join(f" Did you mean {name}?" for name in nearest)
+            f"{receiver.name} was trained for another waveform than point {source.point} of {source.name}: the "
+            f"model's {differences}. Train one for this waveform, or choose with --points or --where."
         )
-    return _Candidate(str(path), read_model(Path(path)), module)
+    receiver.require_suits(frame_layout(source.waveform))
+
+
+def _warn_of_slips(results: list[Score]) -> None:
+    for name in dict.fromkeys(result.receiver for result in results if (result.ber or 0) > _INVERTED_BER):
+        log.warning(f"The receiver {name} gets most bits wrong. Check its signs: an LLR above 0 means bit 1.")
+    if any(result.blocks == 0 for result in results):
+        log.warning("A point has fewer bits than one codeword, so it has no coded results. Record more frames.")
 
 
 def _held_out(found: Iterable[Source], models: list[ModelFile]) -> list[Source]:
@@ -146,9 +136,11 @@ def _pieces(source: Source) -> list[Source]:
     return [source.only(slice(first, first + step)) for first in range(0, len(source.rows), step)]
 
 
-def _tally_pieces(candidates: list[_Candidate], keep: int, pieces: FrameSet) -> list[list[Tally]]:
-    """For each piece, each candidate's sums."""
+def _tally_pieces(
+    receivers: list[NamedReceiver], keep: int, codes: dict[int, NrLdpc], pieces: FrameSet
+) -> list[list[Tally]]:
+    """For each piece, each receiver's sums. `codes` are by bits per symbol."""
     return [
-        tally(point, source.rows, [candidate.receiver(source) for candidate in candidates], keep)
+        tally(point, source, receivers, keep, codes.get(source.waveform.bits_per_symbol))
         for source, point in pieces.opened()
     ]

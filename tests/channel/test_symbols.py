@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from hwloop import InputError, load_bench, open_bench
+from hwloop import load_bench, open_bench
 from hwloop.capture.burst import send_frames
 from hwloop.channel.budget import Budget
 from hwloop.channel.config import Channel
@@ -12,6 +12,7 @@ from hwloop.channel.impairments import iq_imbalance
 from hwloop.channel.symbols import SymbolLink
 from hwloop.phy.constellation import qam
 from hwloop.phy.identity import Stream
+from tests.links import matched_filter_outputs
 
 SINGLE = {"waveform.kind": "single-carrier"}
 LINKS = [
@@ -114,6 +115,8 @@ def test_torch_gives_the_same_outputs_and_a_gradient(name, overrides, rng):
     assert tensor.grad.abs().min() > 0
 
 
-def test_sefdm_is_refused():
-    with pytest.raises(InputError, match="alpha"):
-        symbol_link("sim-awgn", {"waveform.alpha": 0.8})
+def test_sefdm_outputs_are_the_correlated_points():
+    link = symbol_link("sim-awgn", {"waveform.alpha": 0.8, "waveform.subcarriers": 16})
+    points = np.random.default_rng(0).choice(qam(2), (1, 20, 16))
+    expected = matched_filter_outputs(points, link.gains[None], 0.8, 0, np.random.default_rng(0))
+    np.testing.assert_allclose(link(points, np.random.default_rng(0), 100.0), expected, atol=1e-3 * abs(link.gains[0]))

@@ -237,7 +237,7 @@ def test_the_command_trains_compares_and_refuses_bad_input(cli, small):
     cli("capture sim-awgn --frames 3 --sweep channel.ebn0_db=8,9 --out sweep.h5")
     for arguments, message in {
         f"{small} --out rx.safetensors": "--force",
-        f"{small} --out {small} --force": "the capture itself",
+        f"{small} --out {small} --force": "is an input",
         f"{small} --model cnn": "hybrid, mlp",
         f"{small} --model models/rx.safetensors": "hybrid, mlp",
         f"{small} --loss l1": "evm or mse",

@@ -134,7 +134,7 @@ def test_a_dead_link_fails_the_run(cli):
         ("--length 10", "--length"),
         ("--errors 0", "--errors"),
         ("--decoder best", "--decoder"),
-        ("--set waveform.kind=multicarrier --set waveform.alpha=0.8", "alpha"),
+        ("--set waveform.kind=multicarrier --set waveform.alpha=0.8 --scheme qam-precompensated", "alpha"),
         ("--through-bench --jobs 2", "--jobs"),
         ("--through-bench --frames 1 --set waveform.symbols_per_frame=100", "codeword"),
     ],

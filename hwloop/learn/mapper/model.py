@@ -10,13 +10,12 @@ from torch import Tensor, nn
 from hwloop.arrays import Array
 from hwloop.channel.symbols import SymbolLink
 from hwloop.errors import InputError
-from hwloop.learn.devices import one_thread, seeded
+from hwloop.learn.devices import seeded
 from hwloop.learn.fitting import load_weights, weights_of
 from hwloop.learn.mapper.demapper import Demapper, as_complex, as_rails, mean_sdnr_db
 from hwloop.learn.mapper.starts import best_start
 from hwloop.modelfile import ModelFile, read_model
 from hwloop.phy.constellation import qam
-from hwloop.phy.variation import Measured
 from hwloop.phy.waveform import Waveform, waveform_differences
 from hwloop.phy.widely_linear import fit_frames
 
@@ -109,19 +108,6 @@ class Mapper(nn.Module):
 
     def constellation_on(self, link: SymbolLink, waveform: Waveform, esn0_db: float | None) -> Array:
         return self.constellation(sounded_sdnr_db(link, waveform, esn0_db, self.demapper.bare))
-
-    def llrs(
-        self,
-        waveform: Waveform,
-        points: Array,
-        outputs: Array,
-        pilot_outputs: Array,
-        pilots: Array,
-        measured: Measured | None = None,
-    ) -> Array:
-        """Float32 `(frames, symbols, carriers, bits)`, for matched-filter outputs `(frames, rows, carriers)`."""
-        with one_thread():
-            return self.demapper.demap(waveform, points, outputs, pilot_outputs, pilots, measured)
 
     def require_suits(self, waveform: Waveform) -> None:
         """Refuse a waveform that differs from the trained one in more than its constellation."""

@@ -9,19 +9,21 @@ from hwloop.arrays import Array, power
 from hwloop.bench.config import Bench
 from hwloop.bench.loading import load_bench, sending
 from hwloop.bench.session import Rig
+from hwloop.capture.batches import FrameBatch
 from hwloop.capture.burst import Burst
 from hwloop.capture.intervals import variance_of_total
 from hwloop.errors import RunError
+from hwloop.learn.demapping import DemapperReceiver
 from hwloop.learn.mapper.demapper import Demapper, mean_sdnr_db
 from hwloop.phy.constellation import to_bits
 from hwloop.phy.demap import bit_information
 from hwloop.phy.identity import MAX_FRAMES, Stream
 from hwloop.phy.layout import frame_layout
-from hwloop.phy.variation import Measured
 from hwloop.phy.varying_image import fit_rows
 from hwloop.phy.waveform import Waveform
-from hwloop.phy.widely_linear import Equaliser, fit_frames, fresh_pilots
+from hwloop.phy.widely_linear import Equaliser, fit_frames
 from hwloop.run.runner import Runner
+from hwloop.scoring.receivers import fitted_to_pilots
 
 _TRAINING_POINT = 2**31
 """A sweep point that no capture has, so a capture with the same seed has other payloads."""
@@ -64,31 +66,29 @@ class Check:
 class Trip:
     """One burst of `points`. The first axis of the other arrays is the frame."""
 
-    waveform: Waveform
     points: Array
     burst: Burst
     payload: Array
     kept: Array
     """The places in the burst of the frames that came back whole. The arrays below hold only those."""
     labels: Array
-    outputs: Array
-    pilot_outputs: Array
-    pilots: Array
-    measured: Measured
+    batch: FrameBatch
+
+    @property
+    def outputs(self) -> Array:
+        return self.batch.rx_symbols
 
     def equaliser(self, bare: bool = False) -> Equaliser:
-        return fit_frames(self.waveform, self.pilot_outputs, self.pilots, bare)
+        return fit_frames(self.batch.layout.waveform, *self.batch.fresh_pilots, bare)
 
     def check(self, demapper: Demapper | None = None) -> Check:
-        """With no `demapper`, the classical receiver: widely linear least squares and exact LLRs."""
-        bits = self.waveform.bits_per_symbol
-        arrived = self.outputs, self.pilot_outputs, self.pilots, self.measured
-        equaliser, rows = fit_rows(self.waveform, *arrived)
-        if demapper is None:
-            llrs = equaliser.llrs(equaliser.apply(rows), self.points)
-        else:
-            llrs = demapper.demap(self.waveform, self.points, *arrived)
-        llrs, sent = llrs.reshape(-1, bits), to_bits(self.labels.ravel(), bits)
+        """With no `demapper`, the widely linear receiver."""
+        batch = self.batch.sending(self.points)
+        waveform = batch.layout.waveform
+        bits = waveform.bits_per_symbol
+        receiver = fitted_to_pilots if demapper is None else DemapperReceiver(demapper)
+        llrs = receiver(batch).llrs.reshape(-1, bits)
+        sent = to_bits(self.labels.ravel(), bits)
         # Clipping and phase noise strike neighbours together, and a poor fit to its pilots strikes a whole frame.
         by_run = _lost_bits(llrs, sent, min(_ERROR_RUNS, len(sent)))
         by_frame = _lost_bits(llrs, sent, len(self.labels))
@@ -97,7 +97,7 @@ class Trip:
             bmi=bits - float(by_frame.sum()) / len(sent),
             margin=float(ndtri(0.975) * variance**0.5 / len(sent)),
             ber=float(np.mean((llrs > 0) != sent)),
-            sdnr_db=mean_sdnr_db(equaliser),
+            sdnr_db=mean_sdnr_db(fit_rows(waveform, batch.rx_symbols, *batch.fresh_pilots, batch.measured)[0]),
         )
 
 
@@ -146,10 +146,7 @@ class Courier:
             usage.frames_lost += frames - len(whole.number)
             if len(whole.number):
                 kept = (whole.number - numbers[0]) % MAX_FRAMES
-                pilots = fresh_pilots(layout, self.stream, whole.number, whole.pilots)
-                return Trip(
-                    self.waveform, points, burst, payload, kept, labels[kept], whole.symbols, *pilots, whole.measured
-                )
+                return Trip(points, burst, payload, kept, labels[kept], FrameBatch.of(layout, self.stream, whole))
         raise RunError(f"No frame came back whole from several bursts in a row. {self._runner.why_lost()}")
 
     def _announce(self, points: Array, esn0_db: float | None) -> None:

@@ -6,19 +6,15 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-from scipy.special import gammaincinv
 
 from hwloop.arrays import Array
-from hwloop.capture.intervals import ber_interval, variance_of_total
 from hwloop.phy.constellation import to_labels
 from hwloop.phy.demap import bit_information
 from hwloop.phy.ldpc import NrLdpc
 from hwloop.results import Result
+from hwloop.scoring.decoding import Blocks, random_messages
 
 THRESHOLD_BER = 1e-3
-_TAIL = 0.025
-_USUAL_FAILURE = 0.05
-"""About the part of its bits that a codeword loses when the decoder gives up."""
 _LEAST_BURSTS = 8
 """Fewer cannot show how far a link differs from one burst to the next."""
 
@@ -40,6 +36,8 @@ class CodedPoint(Result):
     bits: int
     block_errors: int
     blocks: int
+    rate_bps: float = math.nan
+    """Net: the message bits of the codewords that decoded, over the time on the air of the frames that held them."""
     frames_sent: int | None = None
     frames_lost: int | None = None
     problem: str | None = None
@@ -68,84 +66,62 @@ class Tally:
     def __init__(self, coding: Coding, *, steady: bool = True) -> None:
         self._coding = coding
         self._steady = steady
-        self._wrong_by_burst: list[Array] = []
-        self._sureness_by_burst: list[Array] = []
-        self.blocks = self._failed = self._wrong = self._squares = self._worst = 0
+        self._by_burst: list[Blocks] = []
+        self.blocks = 0
+        self._failed = 0
         self._information = 0.0
 
     @property
     def wanted(self) -> int:
         """The most codewords still to send."""
         coding = self._coding
-        if self._failed >= coding.errors and (self._steady or len(self._wrong_by_burst) >= _LEAST_BURSTS):
+        if self._failed >= coding.errors and (self._steady or len(self._by_burst) >= _LEAST_BURSTS):
             return 0
         return max(0, -(-coding.max_bits // coding.code.k) - self.blocks)
+
+    @property
+    def delivered(self) -> int:
+        """The message bits in the codewords that decoded."""
+        return (self.blocks - self._failed) * self._coding.code.k
 
     def draw(self, count: int, cells: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
         """`count` messages, their codewords, and `cells` labels: the codewords', then random ones."""
         code, bits = self._coding.code, self._coding.bits_per_symbol
-        messages = np.unpackbits(rng.integers(0, 256, (count, -(-code.k // 8)), np.uint8), axis=1, count=code.k)
+        messages = random_messages(code, count, rng)
         words = code.encode(messages)
         filling = rng.integers(0, 2**bits, cells - count * self._coding.symbols, np.uint8)
         return messages, words, np.concatenate([to_labels(words.reshape(-1, bits)), filling])
 
     def add(self, messages: Array, words: Array, llrs: Array) -> None:
-        """Decode `llrs` `(codewords, n)`, and only then look at what was sent."""
-        wrong = (self._coding.code.decode(llrs, decoder=self._coding.decoder) ^ messages).sum(axis=1, dtype=np.int64)
-        self.blocks += len(wrong)
-        self._failed += int(np.count_nonzero(wrong))
-        self._wrong += int(wrong.sum())
-        self._squares += int(wrong @ wrong)
-        self._worst = int(wrong.max(initial=self._worst))
+        """`llrs` and `words` are `(codewords, n)`."""
+        if not len(messages):
+            return
+        burst = np.full(len(messages), len(self._by_burst))
+        self._by_burst.append(Blocks.decoded(self._coding.code, messages, llrs, burst, self._coding.decoder))
+        self.blocks += len(messages)
+        self._failed += self._by_burst[-1].failed
         self._information += bit_information(llrs, words)
-        if not self._steady and len(wrong):
-            self._wrong_by_burst.append(wrong)
-            self._sureness_by_burst.append(np.abs(llrs).mean(axis=1))
 
     def point(self, scheme: str, ebn0_db: float, esn0_db: float, sdnr_db: float) -> CodedPoint:
-        blocks, bits = self.blocks or math.nan, self.blocks * self._coding.code.k
+        k = self._coding.code.k
+        decoded = Blocks.joined(self._by_burst)
+        wrong = int(decoded.wrong.sum())
+        blocks = self.blocks or math.nan
         return CodedPoint(
             scheme,
             ebn0_db,
             esn0_db,
             sdnr_db,
-            ber=self._wrong / (bits or math.nan),
-            ber_ci=self._bit_interval() if bits else (math.nan, math.nan),
+            ber=wrong / (blocks * k),
+            ber_ci=decoded.bit_interval(k, steady=self._steady) if decoded else (math.nan, math.nan),
             bler=self._failed / blocks,
-            bler_ci=self._block_interval() if bits else (math.nan, math.nan),
+            bler_ci=decoded.block_interval(steady=self._steady) if decoded else (math.nan, math.nan),
             bmi=self._information / blocks / self._coding.symbols,
-            bit_errors=self._wrong,
-            bits=bits,
+            bit_errors=wrong,
+            bits=self.blocks * k,
             block_errors=self._failed,
             blocks=self.blocks,
         )
-
-    def _variance_over_time(self, most: int) -> float:
-        """Of the count of wrong bits, up to `most` in each codeword, as the link's changes make it."""
-        if self._steady:
-            return 0.0
-        counts = np.minimum(np.concatenate(self._wrong_by_burst), most)
-        bursts = np.repeat(np.arange(len(self._wrong_by_burst)), list(map(len, self._wrong_by_burst)))
-        return variance_of_total(counts, bursts, [np.concatenate(self._sureness_by_burst)])
-
-    def _block_interval(self) -> tuple[float, float]:
-        """Clopper and Pearson's, for fewer codewords if they fail together."""
-        return ber_interval(np.array([self._failed]), self.blocks, self._variance_over_time(1))
-
-    def _bit_interval(self) -> tuple[float, float]:
-        """Wrong bits come a codeword at a time, so a binomial interval would be many times too narrow.
-
-        This is the gamma interval for a weighted count (Fay and Feuer, 1997), whose top allows for one more failure.
-        """
-        k = self._coding.code.k
-        variance = max(self._squares - self._wrong**2 / self.blocks, self._variance_over_time(k))
-        another = max(self._worst, _USUAL_FAILURE * k, variance / max(self._wrong, 1))
-
-        def quantile(mean: float, spread: float, tail: float) -> float:
-            return float(gammaincinv(mean**2 / spread, tail)) * spread / mean / (self.blocks * k)
-
-        low = quantile(self._wrong, variance, _TAIL) if variance > 0 else 0.0
-        return low, min(1.0, quantile(self._wrong + another, variance + another**2, 1 - _TAIL))
 
 
 def threshold_db(curve: Sequence[CodedPoint], ber: float = THRESHOLD_BER) -> float:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,15 +15,19 @@ from hwloop.bench.config import Bench
 from hwloop.bench.loading import BenchLike, load_bench, with_seed
 from hwloop.bench.session import is_simulated, open_bench
 from hwloop.channel.link import Link
-from hwloop.channel.symbols import SymbolLink, require_orthogonal
+from hwloop.channel.symbols import SymbolLink
 from hwloop.errors import InputError, RunError
 from hwloop.executor import Executor
 from hwloop.files import require_new
 from hwloop.inputs import takes_paths
 from hwloop.phy.constellation import qam
-from hwloop.phy.ldpc import NrLdpc
+from hwloop.phy.detectors import best_receiver
+from hwloop.phy.layout import frame_layout
 from hwloop.phy.ldpc.code import DECODERS
+from hwloop.phy.transmit import require_sendable
 from hwloop.results import Progress, Result
+from hwloop.scoring.decoding import CODE_LENGTH, nr_code
+from hwloop.scoring.receivers import NamedReceiver
 from hwloop.studies.ber.counting import CodedPoint, Coding, threshold_db
 from hwloop.studies.ber.ideal import IdealTask, measure_until_clean
 from hwloop.studies.ber.schemes import (
@@ -31,11 +36,11 @@ from hwloop.studies.ber.schemes import (
     QAM,
     STRONGEST,
     Choice,
-    Learned,
     Scheme,
     load_schemes,
     modulation,
 )
+from hwloop.studies.receivers import Choices
 
 if TYPE_CHECKING:
     from hwloop.report.style import Plot
@@ -84,8 +89,9 @@ def ber_curves(
     schemes: Iterable[Choice] | Choice | None = None,
     ebn0_db: Iterable[float] | float | None = None,
     *,
+    receivers: Choices = None,
     bits: int | None = None,
-    length: int = 1500,
+    length: int = CODE_LENGTH,
     interleave: bool = True,
     decoder: str = "fast",
     errors: int = 200,
@@ -98,21 +104,27 @@ def ber_curves(
 ) -> BerCurves:
     """Measure each scheme under an NR LDPC code of about `length` bits.
 
-    A scheme is one of `schemes.NAMES`, a mapper's file, or points, as an array or in a file.
+    A scheme is one of `schemes.NAMES`, a mapper's file, or points, as an array or in a file. Each of `receivers`,
+    which are as for `evaluate`, makes one more scheme, with the bench's constellation.
+
     A point ends after `errors` failed codewords or `max_bits` message bits. A simulated bench has ideal sync, unless
     `through_bench`. Real frames end after `run.frames` too, and are kept. The folder `out` gets a plot and a CSV.
     """
     bench, executor = with_seed(load_bench(bench)), executor or Executor()
-    require_orthogonal(bench.waveform)
+    require_sendable(frame_layout(bench.waveform))
     bench = _coded(bench)
-    chosen, bits = load_schemes(_names(schemes, bench), bits, bench.waveform)
+    chosen, bits = load_schemes(_names(schemes, receivers, bench, bits), receivers, bits, bench.waveform)
+    for scheme in chosen:  # Refuse now, before any hardware is opened.
+        if isinstance(scheme.receiver, NamedReceiver):
+            scheme.receiver.require_suits(frame_layout(load_bench(bench, modulation(scheme.table)).waveform))
     coding = _coding(bench, bits, length, interleave, decoder, errors, max_bits)
-    if any(isinstance(scheme, Learned) for scheme in chosen) and all(scheme.name != STRONGEST for scheme in chosen):
+    if any(scheme.mapper for scheme in chosen) and all(scheme.name != STRONGEST for scheme in chosen):
         log.info(f"For the strongest baseline that needs no training, add --scheme {STRONGEST}.")
     levels = _levels(ebn0_db)
     # Only real frames have the pilots to follow a channel that fades.
     fades = bench.channel is not None and bench.channel.fading is not None
-    framed = through_bench or fades or not is_simulated(bench)
+    trained = any(scheme.trained for scheme in chosen)
+    framed = through_bench or fades or trained or not is_simulated(bench)
     if out is not None:
         for name in ("ber.pdf", "ber.csv"):
             require_new(Path(out, name), force)
@@ -143,12 +155,18 @@ def ber_curves(
     return curves
 
 
-def _names(schemes: Iterable[Choice] | Choice | None, bench: Bench) -> list[Choice]:
-    """By default, the bench's own table if it has one, and QAM."""
-    names: list[Choice] = [schemes] if isinstance(schemes, str | Path | np.ndarray) else list(schemes or [])
-    if not names and bench.waveform.points is not None:
-        return [OWN_TABLE, COMPENSATED]
-    return names or [QAM, COMPENSATED]
+def _names(
+    schemes: Iterable[Choice] | Choice | None, receivers: Choices, bench: Bench, bits: int | None
+) -> list[Choice]:
+    """By default, the bench's own table if it has one, and QAM. SEFDM has `linear` and its strongest receiver."""
+    if isinstance(schemes, str | PathLike | np.ndarray) or callable(schemes):
+        return [schemes]
+    if (names := list(schemes or [])) or receivers:
+        return names
+    if bench.waveform.alpha < 1:
+        square = best_receiver(frame_layout(bench.waveform)) == "tree" if bits is None else bits % 2 == 0
+        return ["linear", "tree"] if square else ["linear"]
+    return [QAM if bench.waveform.points is None else OWN_TABLE, COMPENSATED]
 
 
 def _coded(bench: Bench) -> Bench:
@@ -166,11 +184,10 @@ def _coding(bench: Bench, bits: int, length: int, interleave: bool, decoder: str
             raise InputError(f"{flag} {value}: must be at least 1.")
     if decoder not in DECODERS:
         raise InputError(f"--decoder {decoder}: must be {' or '.join(DECODERS)}.")
-    n, rate = bits * round(length / bits), bench.waveform.code_rate
     try:
-        code = NrLdpc(round(n * rate), n, bits if interleave else None)
+        code = nr_code(bits, bench.waveform.code_rate, length, interleave=interleave)
     except InputError as error:
-        raise InputError(f"--length {length} at waveform.code_rate = {rate:g} gives no code. {error}") from None
+        raise InputError(f"Check --length and waveform.code_rate. {error}") from None
     return Coding(code, bits, errors, int(max_bits), decoder)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from zlib import crc32
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from hwloop.bench.config import Bench
 from hwloop.bench.loading import load_bench
 from hwloop.bench.session import is_simulated
 from hwloop.bench.signals import interruptible
+from hwloop.capture.batches import FrameBatch, Recording
 from hwloop.capture.lifecycle import claim, require_free, write_capture
 from hwloop.capture.recorder import PointRecorder
 from hwloop.capture.rows import burst_samples
@@ -24,12 +26,12 @@ from hwloop.files import require_space
 from hwloop.phy.identity import Stream
 from hwloop.phy.layout import frame_layout
 from hwloop.phy.sync import Frames
-from hwloop.phy.widely_linear import fresh_pilots
 from hwloop.results import Progress
 from hwloop.run.runner import Runner, running
+from hwloop.scoring.decoding import frame_seconds
 from hwloop.studies.ber.counting import CodedPoint, Coding, Tally
 from hwloop.studies.ber.precompensation import SOUNDING_VALUES, image_weight, precompensated
-from hwloop.studies.ber.schemes import Arrival, Scheme, modulation
+from hwloop.studies.ber.schemes import Scheme, modulation
 
 log = logging.getLogger("hwloop")
 
@@ -95,7 +97,7 @@ def _precompensated_table(runner: Runner, seed: int) -> Array:
 
 def _measure(runner: Runner, recorder: PointRecorder, stream: Stream, scheme: Scheme, coding: Coding) -> CodedPoint:
     bench, tally, position = runner.bench, Tally(coding, steady=False), recorder.position
-    waveform, rng = bench.waveform, np.random.default_rng([stream.seed, stream.point])
+    waveform, rng = bench.waveform, _payload_rng(stream, scheme)
     cells, most = waveform.symbols * waveform.carriers, runner.frames_per_burst
     signal = noise = 0.0
     while not runner.is_dead:
@@ -105,12 +107,13 @@ def _measure(runner: Runner, recorder: PointRecorder, stream: Stream, scheme: Sc
             break
         sent = -(-count * coding.symbols // cells)
         messages, words, labels = tally.draw(count, sent * cells, rng)
-        frames = recorder.send(sent, labels.reshape(sent, waveform.symbols, -1)).frames
-        if not len((frames := frames[frames.ok]).number):
+        burst = recorder.send(sent, labels.reshape(sent, waveform.symbols, -1))
+        if not len((frames := burst.frames[burst.frames.ok]).number):
             continue
         # A codeword with any part in a lost frame is left out; the lost frames are reported.
         by_frame = np.full((sent, cells * coding.bits_per_symbol), np.nan, np.float32)
-        by_frame[frames.number - first] = _llrs(scheme, bench, stream, frames).reshape(len(frames.number), -1)
+        found = _llrs(scheme, runner, stream, frames, burst.reception.samples)
+        by_frame[frames.number - first] = found.reshape(len(frames.number), -1)
         llrs = by_frame.reshape(-1)[: words.size].reshape(words.shape)
         whole = ~np.isnan(llrs).any(axis=1)
         tally.add(messages[whole], words[whole], llrs[whole])
@@ -123,12 +126,20 @@ def _measure(runner: Runner, recorder: PointRecorder, stream: Stream, scheme: Sc
     esn0_db = sdnr_db if link is None else SymbolLink(link).esn0_db
     point = tally.point(scheme.name, esn0_db - waveform.esn0_db(0), esn0_db, sdnr_db)
     lost = position.frames_sent - position.intact
-    return replace(point, frames_sent=position.frames_sent, frames_lost=lost, problem=problem)
+    rate_bps = tally.delivered / (position.frames_sent * frame_seconds(waveform))
+    return replace(point, rate_bps=rate_bps, frames_sent=position.frames_sent, frames_lost=lost, problem=problem)
 
 
-def _llrs(scheme: Scheme, bench: Bench, stream: Stream, frames: Frames) -> Array:
-    pilots = fresh_pilots(frame_layout(bench.waveform), stream, frames.number, frames.pilots)
-    noise = frames.variation.rows(slice(bench.waveform.symbols)).steadied_noise(frames.noise_variance)
-    arrival = Arrival(bench.waveform, frames.symbols, *pilots, frames.channel, noise, frames.measured)
+def _payload_rng(stream: Stream, scheme: Scheme) -> np.random.Generator:
+    """A trained receiver's own weights go into the seed, so it cannot have been trained on these messages."""
+    weights = {} if scheme.trained is None else scheme.trained.tensors
+    return np.random.default_rng(
+        [stream.seed, stream.point, *(crc32(weights[name].tobytes()) for name in sorted(weights))]
+    )
+
+
+def _llrs(scheme: Scheme, runner: Runner, stream: Stream, frames: Frames, samples: Array) -> Array:
+    layout = frame_layout(runner.bench.waveform)
+    recording = Recording(samples, runner.rig.rx_rate_hz) if scheme.needs_samples else None
     with one_blas_thread():
-        return scheme.llrs(arrival, bench.waveform.constellation)
+        return scheme.receiver(FrameBatch.of(layout, stream, frames, recording)).llrs

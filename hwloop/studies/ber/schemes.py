@@ -1,20 +1,24 @@
-"""The schemes that `hwloop ber` compares: a constellation, and a way from matched-filter outputs to LLRs."""
+"""The schemes that `hwloop ber` compares: a constellation, and a receiver for it."""
 
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hwloop.arrays import Array, power
+from hwloop.arrays import Array
 from hwloop.bench.loading import sending
+from hwloop.capture.batches import Receiver
 from hwloop.channel.symbols import SymbolLink
 from hwloop.errors import InputError
+from hwloop.modelfile import ModelFile
 from hwloop.phy.constellation import BITS_BY_NAME, bits_per_symbol, qam
-from hwloop.phy.demap import exact_llrs
-from hwloop.phy.variation import Measured
-from hwloop.phy.varying_image import fit_rows
 from hwloop.phy.waveform import Waveform
+from hwloop.scoring.functions import is_in_file
+from hwloop.scoring.receivers import CLASSICAL, Classical, NamedReceiver, fitted_to_pilots
+from hwloop.studies.receivers import Choice as ReceiverChoice
+from hwloop.studies.receivers import Choices, load_receiver, load_receivers
 
 if TYPE_CHECKING:
     from hwloop.learn.mapper.model import Mapper
@@ -27,97 +31,64 @@ OWN_TABLE = "table"
 _BASELINES = QAM, COMPENSATED, "qam-precompensated", "shaped", STRONGEST
 NAMES = *_BASELINES, OWN_TABLE
 
-Choice = str | Path | Array
-"""One of `NAMES`, a mapper's file, a file of points, or the points themselves."""
+Choice = ReceiverChoice | Array
+"""One of `NAMES`, a mapper's file, a file of points, the points themselves, or any receiver."""
 
 
 @dataclass(frozen=True)
-class Arrival:
-    """All that a scheme may see. The first axis of every array is the block, or the frame."""
-
-    waveform: Waveform
-    outputs: Array
-    pilot_outputs: Array
-    pilots: Array
-    gains: Array
-    """`(blocks, carriers)`. They and `variances` are what a receiver that is unaware of imbalance believes."""
-    variances: Array
-    """They broadcast against `outputs`."""
-    measured: Measured | None = None
-    """What sync found, if the frames were real."""
-
-
-class Scheme(Protocol):
-    @property
-    def name(self) -> str: ...
+class Scheme:
+    name: str
+    table: Array
+    """The points for real frames."""
+    receiver: Receiver = fitted_to_pilots
+    precompensates: bool = False
+    """Whether the transmitter's image is measured, and cancelled in what is sent."""
+    mapper: "Mapper | None" = None
 
     @property
-    def table(self) -> Array:
-        """The points for real frames."""
+    def trained(self) -> ModelFile | None:
+        """The file of a receiver that was trained on real frames, and so needs them."""
+        return self.receiver.model if isinstance(self.receiver, NamedReceiver) else None
 
     @property
-    def precompensates(self) -> bool:
-        """Whether the transmitter's image is measured, and cancelled in what is sent."""
+    def needs_samples(self) -> bool:
+        return isinstance(self.receiver, NamedReceiver) and self.receiver.needs_samples
 
     def points(self, link: SymbolLink, waveform: Waveform, esn0_db: float) -> Array:
         """The points for a simulated link whose SNR is known."""
-
-    def llrs(self, arrival: Arrival, points: Array) -> Array:
-        """Float32 `(blocks, symbols, carriers, bits)`."""
+        return self.table if self.mapper is None else self.mapper.constellation_on(link, waveform, esn0_db)
 
 
-@dataclass(frozen=True)
-class Classical:
-    """Fixed points. All but plain `qam` are received by widely linear least squares and exact LLRs."""
+def load_schemes(
+    choices: list[Choice], receivers: Choices, bits: int | None, waveform: Waveform
+) -> tuple[list[Scheme], int]:
+    """The schemes, and their bits per symbol: `bits`, else the tables' and models', else the waveform's.
 
-    name: str
-    table: Array
-    precompensates: bool = False
-
-    def points(self, link: SymbolLink, waveform: Waveform, esn0_db: float) -> Array:
-        return self.table
-
-    def llrs(self, arrival: Arrival, points: Array) -> Array:
-        if self.name == QAM:
-            gains = arrival.gains[:, None]
-            return exact_llrs(arrival.outputs * (1 / gains), arrival.variances / power(gains), points)
-        equaliser, rows = fit_rows(
-            arrival.waveform, arrival.outputs, arrival.pilot_outputs, arrival.pilots, arrival.measured
-        )
-        return equaliser.llrs(equaliser.apply(rows), points).reshape(*arrival.outputs.shape, -1)
-
-
-@dataclass(frozen=True)
-class Learned:
-    name: str
-    mapper: "Mapper"
-    precompensates: bool = False
-
-    @property
-    def table(self) -> Array:
-        return self.mapper.table
-
-    def points(self, link: SymbolLink, waveform: Waveform, esn0_db: float) -> Array:
-        return self.mapper.constellation_on(link, waveform, esn0_db)
-
-    def llrs(self, arrival: Arrival, points: Array) -> Array:
-        return self.mapper.llrs(
-            arrival.waveform, points, arrival.outputs, arrival.pilot_outputs, arrival.pilots, arrival.measured
-        )
-
-
-def load_schemes(choices: list[Choice], bits: int | None, waveform: Waveform) -> tuple[list[Scheme], int]:
-    """The schemes, and their bits per symbol: `bits`, else the tables' and models', else the waveform's."""
+    Each receiver, and each of `choices` that is one, makes a scheme with the points that it was trained for, or else
+    with the bench's.
+    """
     if bits is not None and not 1 <= bits <= 8:
         raise InputError(f"--bits {bits}: must be from 1 to 8.")
-    named = {_name(choice, place): choice for place, choice in enumerate(choices)}
+    named = {_name(choice, place): choice for place, choice in enumerate(choices) if not _is_receiver(choice)}
     own = {name: _own_scheme(name, named[name], waveform) for name in named if name not in _BASELINES}
+    given = [choice for choice in choices if _is_receiver(choice) and not isinstance(choice, np.ndarray)]
+    loaded = {each.name: each for each in load_receivers([*given, *load_receivers(receivers)])}
+    own |= {name: _trained_scheme(each, waveform) for name, each in loaded.items() if each.model is not None}
     sizes = {name: bits_per_symbol(scheme.table) for name, scheme in own.items()}
     bits = bits or next(iter(sizes.values()), waveform.bits_per_symbol)
     for name, size in sizes.items():
         if size != bits:
             raise InputError(f"{name} maps {size} bits to a symbol, and this run {bits}. Run it on its own.")
-    return [own.get(name) or _baseline(name, bits, waveform.code_rate) for name in named], bits
+    table = waveform.constellation if bits == waveform.bits_per_symbol else qam(bits)
+    schemes = [own.get(name) or _baseline(name, bits, waveform) for name in named]
+    schemes += [own.get(name) or Scheme(name, table, each) for name, each in loaded.items() if name not in named]
+    return schemes, bits
+
+
+def _is_receiver(choice: Choice) -> bool:
+    if isinstance(choice, str | PathLike):
+        return str(choice).lower() in CLASSICAL or is_in_file(str(choice))
+    return not isinstance(choice, np.ndarray)
 
 
 def _name(choice: Choice, place: int) -> str:
@@ -126,36 +97,51 @@ def _name(choice: Choice, place: int) -> str:
     return str(choice).lower() if str(choice).lower() in NAMES else str(choice)
 
 
-def _baseline(name: str, bits: int, code_rate: float) -> Scheme:
+def _baseline(name: str, bits: int, waveform: Waveform) -> Scheme:
     table = qam(bits)
+    if name == QAM:
+        return Scheme(name, table, Classical("linear"))
+    precompensates = name.endswith("-precompensated")
+    if precompensates and waveform.alpha < 1:
+        raise InputError(f"--scheme {name} needs single carrier or OFDM, and waveform.alpha is {waveform.alpha:g}.")
     if name.startswith("shaped"):
         from hwloop.studies.ber.shaping import shaped_points  # SciPy's optimisers are slow to import.
 
-        table = shaped_points(bits, code_rate)
-    return Classical(name, table, precompensates=name.endswith("-precompensated"))
+        table = shaped_points(bits, waveform.code_rate)
+    return Scheme(name, table, precompensates=precompensates)
 
 
 def _own_scheme(name: str, choice: Choice, waveform: Waveform) -> Scheme:
     from hwloop.exchange import points as point_files  # It loads HDF5, which the baselines do without.
 
     if isinstance(choice, np.ndarray):
-        return Classical(name, point_files.checked_points(choice, name))
+        return Scheme(name, point_files.checked_points(choice, name))
     if name == OWN_TABLE:
         if waveform.points is None:
             raise InputError(f"--scheme {OWN_TABLE} sends the bench's waveform.points, and this bench has none.")
-        return Classical(name, waveform.constellation)
+        return Scheme(name, waveform.constellation)
     if not Path(name).is_file():
         raise InputError(
-            f"--scheme {name}: must be {', '.join(NAMES)}, a file of points ({', '.join(point_files.SUFFIXES)}) or "
-            "one that `hwloop train mapper` wrote, and there is no such file."
+            f"--scheme {name}: must be {', '.join(NAMES)}, a file of points ({', '.join(point_files.SUFFIXES)}), a "
+            "receiver or a file that `hwloop train` wrote, and there is no such file."
         )
     if Path(name).suffix.lower() in point_files.SUFFIXES:
-        return Classical(name, point_files.read_points(Path(name)))
-    from hwloop.learn.mapper import load_mapper
+        return Scheme(name, point_files.read_points(Path(name)))
+    return _trained_scheme(load_receiver(name), waveform)
 
-    mapper = load_mapper(name)
+
+def _trained_scheme(receiver: NamedReceiver, waveform: Waveform) -> Scheme:
+    from hwloop.learn.demapping import DemapperReceiver
+    from hwloop.learn.mapper.model import Mapper
+
+    model = receiver.model
+    assert model is not None
+    assert model.waveform is not None
+    if model.kind != "mapper":
+        return Scheme(receiver.name, model.waveform.constellation, receiver)
+    mapper = Mapper.from_file(model)
     mapper.require_suits(waveform)
-    return Learned(name, mapper)
+    return Scheme(receiver.name, mapper.table, DemapperReceiver(mapper.demapper), mapper=mapper)
 
 
 def modulation(points: Array) -> dict[str, Any]:
