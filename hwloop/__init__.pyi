@@ -18,6 +18,7 @@ from .errors import RunError as RunError
 from .exchange.exporting import export as export
 from .exchange.generating import generate as generate
 from .exchange.importing import import_recording as import_recording
+from .exchange.own_samples import read_samples as read_samples
 from .executor import Executor as Executor
 from .studies.ber import ber_curves as ber_curves
 from .studies.evaluation import evaluate as evaluate

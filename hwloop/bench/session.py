@@ -1,20 +1,46 @@
 """An open bench: bringing it to a setting, and sending through it."""
 
 import math
+import secrets
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import cast
+from itertools import count
+from typing import Any, NamedTuple, cast
+
+import numpy as np
 
 from hwloop.arrays import Array
 from hwloop.bench.config import Bench
 from hwloop.bench.connections import Devices, guarded_devices
 from hwloop.bench.devices import AcSource, BiasReading, BurstKey, ReadBack, Reception, Transceiver
+from hwloop.bench.loading import BenchLike, load_bench
 from hwloop.bench.registry import device_class
 from hwloop.bench.safety import check_limits
+from hwloop.bench.sending import bench_for, repeats_per_burst, takes_real_samples, why_faulty, why_not_back
 from hwloop.channel.link import Link
 from hwloop.errors import InputError, RunError
+from hwloop.phy.pairs.marked import Marked
+from hwloop.phy.pairs.placement import Phase, Repeat
+from hwloop.phy.pairs.sent import Sent
+from hwloop.phy.transmit import transmit
 
 _RATE_TOLERANCE = 1e-6
+
+
+class Attempt(NamedTuple):
+    utc_s: float
+    reception: Reception
+    bias: BiasReading
+    is_last: bool
+
+
+class Reply(NamedTuple):
+    """Every attempt at one burst of the user's own samples, and the repeats that the last one brought back."""
+
+    attempts: list[Attempt]
+    repeats: list[Repeat]
+    tx_clipped: int
 
 
 class Rig:
@@ -30,6 +56,8 @@ class Rig:
         self.clock = self._context.clock
         self.read_back: dict[str, ReadBack] = {}
         """By role: each device's identity, and the settings that it reports."""
+        self._sendings = count()
+        self._phase = Phase(takes_real_samples(self.bench))
 
     @property
     def bench(self) -> Bench:
@@ -53,6 +81,7 @@ class Rig:
                 self.ac.stop()
                 self._gate.tone_vpp = 0.0
             self._context.bench = self._gate.bench = bench
+            self._phase = Phase(takes_real_samples(bench))
             self.read_back = identities
             self.read_back["radio"] |= self.radio.configure(bench)
             self._check_radio()
@@ -81,6 +110,60 @@ class Rig:
         """Play `samples`, `(count,)` with I and Q within 1, while recording; then `measure_bias`."""
         with self._gate.in_use():
             return self.radio.exchange(self._gate.admit_samples(samples), key), self.measure_bias()
+
+    def attempts(self, samples: Array, key: BurstKey) -> Iterator[Attempt]:
+        """Send any samples, again after a fault up to `run.retries` times."""
+        retries = self.bench.run.retries
+        for attempt in range(retries + 1):
+            started = time.time()
+            reception, bias = self.exchange(samples, key._replace(attempt=attempt))
+            is_last = not reception.faults or attempt == retries
+            yield Attempt(started, reception, bias, is_last)
+            if is_last:
+                return
+
+    def send(self, samples: Any, rate_hz: float | None = None, *, normalise: bool = False) -> Array:
+        """Play a vector of samples as given, where 1 is full scale, and return what came back, sample for sample.
+
+        Delay, clock and carrier offsets are removed; gain and distortion are not. The reply is complex64, or float32
+        on a link that carries a real signal. `rate_hz` brings the bench to that sample rate, where it then stays.
+        """
+        sent = Sent.of(samples, rate_hz)
+        bench = bench_for(self.bench, sent)
+        sent = sent.for_sending(normalise=normalise)
+        if bench is not self.bench:
+            self.apply(bench)
+        marked = Marked(sent.samples, is_real=takes_real_samples(bench))
+        repeats_per_burst(bench, marked, self.radio.max_samples)
+        key = BurstKey(secrets.randbits(32) if bench.run.seed is None else bench.run.seed, 0, next(self._sendings))
+        # Other samples meet another phase, but a link's polarity is its own.
+        reply = self.send_marked(marked, 1, key, self._phase if marked.is_real else Phase(is_real=False))
+        if not reply.repeats:
+            raise RunError(self.why_not_back(marked, reply))
+        received = reply.repeats[0].received
+        return np.ascontiguousarray(received.real) if marked.is_real else received
+
+    def send_marked(self, marked: Marked, repeats: int, key: BurstKey, phase: Phase) -> Reply:
+        """One burst of that many repeats. After a fault on every try, none comes back."""
+        burst = transmit(marked.burst(repeats))
+        self._context.any_band = True
+        try:
+            attempts = list(self.attempts(np.pad(burst.samples, self.bench.padding), key))
+        finally:
+            self._context.any_band = False
+        reception = attempts[-1].reception
+        found = [] if reception.faults else marked.find(reception.samples, repeats, self._rate_ratio, phase)
+        return Reply(attempts, found, burst.clipped)
+
+    def why_not_back(self, marked: Marked, reply: Reply) -> str:
+        reception = reply.attempts[-1].reception
+        if reception.faults:
+            return why_faulty(self.bench, reception)
+        return why_not_back(marked, reception.samples, self._rate_ratio)
+
+    @property
+    def _rate_ratio(self) -> float:
+        return self.rx_rate_hz / self.bench.waveform.sample_rate_hz
 
     def measure_bias(self) -> BiasReading:
         """Raises `RunError` if the source is in compliance, or its current has left the setting."""
@@ -123,8 +206,9 @@ def require_radio(bench: Bench) -> None:
 
 
 @contextmanager
-def open_bench(bench: Bench) -> Iterator[Rig]:
+def open_bench(bench: BenchLike) -> Iterator[Rig]:
     """Connect the devices and apply `bench`. However the block ends, the drive stops and then the bias ramps off."""
+    bench = load_bench(bench)
     require_radio(bench)
     check_limits(bench)
     with guarded_devices(bench) as devices:

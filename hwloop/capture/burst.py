@@ -1,9 +1,7 @@
 """One round trip: frames out through a bench, and the frames that come back."""
 
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -18,13 +16,6 @@ from hwloop.phy.sync import Evidence, Frames, Receiver
 from hwloop.phy.transmit import transmit_frames
 
 _BURST_SAMPLES = 2**19
-
-
-class Attempt(NamedTuple):
-    utc_s: float
-    reception: Reception
-    bias: BiasReading
-    is_last: bool
 
 
 @dataclass(frozen=True)
@@ -67,22 +58,10 @@ def send_frames(rig: Rig, stream: Stream, numbers: Array, payload: Array | None 
     layout = frame_layout(bench.waveform)
     sent, clipped = transmit_frames(layout, stream, numbers, payload)
     key = BurstKey(stream.seed, stream.point, int(numbers[0]))
-    for attempt in attempts(rig, np.pad(sent.reshape(-1), bench.padding), key):
+    for attempt in rig.attempts(np.pad(sent.reshape(-1), bench.padding), key):
         receiver = Receiver(layout, stream, rig.rx_rate_hz, bench.sync)
         frames = frames_in_burst(receiver, attempt.reception, numbers) if attempt.is_last else Frames.none(layout)
         yield Burst(numbers, attempt.utc_s, clipped, attempt.reception, attempt.bias, frames, receiver.evidence)
-
-
-def attempts(rig: Rig, samples: Array, key: BurstKey) -> Iterator[Attempt]:
-    """Send any samples, again after a fault up to `run.retries` times."""
-    retries = rig.bench.run.retries
-    for count in range(retries + 1):
-        started = time.time()
-        reception, bias = rig.exchange(samples, key._replace(attempt=count))
-        is_last = not reception.faults or count == retries
-        yield Attempt(started, reception, bias, is_last)
-        if is_last:
-            return
 
 
 def frames_in_burst(receiver: Receiver, reception: Reception, numbers: Array) -> Frames:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -13,20 +13,21 @@ from hwloop.bench.loading import BenchLike, load_bench, with_seed
 from hwloop.bench.session import Rig, is_simulated, require_radio
 from hwloop.bench.signals import interruptible
 from hwloop.bench.sweep import with_sweep
-from hwloop.capture.burst import frames_per_burst
-from hwloop.capture.lifecycle import claim, reopen_capture, require_free, write_capture
-from hwloop.capture.opening import NothingSaved
+from hwloop.capture.lifecycle import begun_file, claim, reopen_capture, require_free, write_capture
+from hwloop.capture.pair_rows import describe_sent, store_sent
 from hwloop.capture.paths import CapturePaths
-from hwloop.capture.plan import Plan, Step
+from hwloop.capture.plan import Plan, Step, sending_bench
 from hwloop.capture.reader import open_capture
-from hwloop.capture.recorder import PointRecorder, Position
+from hwloop.capture.recorder import PairRecorder, PointRecorder, Position, Recorder
 from hwloop.capture.resume import plan_resumption
 from hwloop.capture.summary import Summary, summarise
+from hwloop.capture.writer import CaptureWriter
 from hwloop.errors import InputError
 from hwloop.files import require_space
 from hwloop.inputs import reading_own_output, takes_paths
+from hwloop.phy.pairs.sent import Sent
 from hwloop.results import Progress
-from hwloop.run.runner import running
+from hwloop.run.runner import Runner, running
 
 log = logging.getLogger("hwloop")
 
@@ -47,6 +48,9 @@ def run_capture(
     path: str | Path,
     *,
     sweep: Mapping[str, Any] | None = None,
+    send: Any = None,
+    rate_hz: float | None = None,
+    normalise: bool = False,
     resume: bool = False,
     force: bool = False,
     progress: Progress | None = None,
@@ -54,16 +58,25 @@ def run_capture(
     """Record `run.frames` frames at each point of the bench's sweep, and return the summary.
 
     `sweep` adds axes: dotted keys, each with its values. With `resume`, a capture that was begun is finished.
+    `send` is a vector of your own samples, or what `read_samples` gives, to repeat `run.frames` times (by default 10)
+    in place of frames. They go out as given, where 1 is full scale, unless `normalise` scales their peak to that; at
+    `rate_hz`, or else at their file's rate, or else at the bench's.
     `progress` counts frames that are safely on disk. A dead point is in the summary with its `problem`; if no point
     works, `LinkError` is raised.
     """
     if resume and force:
         raise InputError("--resume keeps what is recorded and --force discards it. Choose one.")
     bench = with_sweep(load_bench(bench), sweep)
-    fresh = Plan.of(with_seed(bench))
+    sent = None if send is None else Sent.of(send, rate_hz)
+    if sent is not None:
+        bench = sending_bench(bench, sent)
+        sent = sent.for_sending(normalise=normalise)
+    elif rate_hz is not None or normalise:
+        raise InputError("--rate and --normalise are for your own samples. Give --send too.")
+    fresh = Plan.of(with_seed(bench), sent)
     require_radio(bench)
     with interruptible(), claim(path) as paths:
-        plan, positions = (_begun(paths, bench) if resume else None) or (fresh, None)
+        plan, positions = (_begun(paths, bench, sent) if resume else None) or (fresh, None)
         if not resume:
             require_free(paths, force)
         if positions is not None and not paths.partial.exists() and not _remaining(plan, positions):
@@ -77,15 +90,13 @@ def run_capture(
     return summary
 
 
-def _begun(paths: CapturePaths, bench: Bench) -> tuple[Plan, Positions] | None:
-    existing = paths.partial if paths.partial.exists() else paths.target
-    with suppress(NothingSaved):
-        if existing.exists():
-            with reading_own_output(), open_capture(existing) as capture:
-                resumption = plan_resumption(capture, bench)
-                capture.verify()
-                return resumption
-    return None
+def _begun(paths: CapturePaths, bench: Bench, sent: Sent | None) -> tuple[Plan, Positions] | None:
+    if (existing := begun_file(paths)) is None:
+        return None
+    with reading_own_output(), open_capture(existing) as capture:
+        resumption = plan_resumption(capture, bench, sent)
+        capture.verify()
+        return resumption
 
 
 def _remaining(plan: Plan, positions: Positions) -> list[Step]:
@@ -97,7 +108,7 @@ def _run(plan: Plan, begun: Positions | None, paths: CapturePaths, progress: Pro
     left = [step.bench.frames - (positions.get(step.name) or Position()).frames_sent for step in steps]
     needed = sum(step.bytes * frames // step.bench.frames for step, frames in zip(steps, left, strict=True))
     require_space(paths.target, needed)
-    log.info(plan.describe() + ("" if begun is None else f" Resuming with {sum(left):,} frames to go."))
+    log.info(plan.describe() + ("" if begun is None else f" Resuming with {sum(left):,} {plan.unit} to go."))
     if not steps:  # It was killed while closing.
         with reopen_capture(paths) as writer:
             writer.complete = True
@@ -108,19 +119,22 @@ def _run(plan: Plan, begun: Positions | None, paths: CapturePaths, progress: Pro
         _try_settings(runner.rig, steps)
         files.enter_context(_noting_what_is_saved(paths))
         if begun is None:
-            opening = write_capture(paths, bench=plan.bench.to_toml(), simulated=is_simulated(plan.bench))
+            source = describe_sent(plan.sent) if plan.sent else {}
+            opening = write_capture(paths, bench=plan.bench.to_toml(), simulated=is_simulated(plan.bench), **source)
         else:
             opening = reopen_capture(paths)
         writer = files.enter_context(opening)
+        if plan.sent and not begun:  # Any point on disk was saved after them.
+            store_sent(writer, plan.sent)
         runner.warm_up(plan.is_comparing)
         done = saved_before = plan.frames - sum(left)
         dead, intact = False, 0
         for step in steps:
             if step is not steps[0]:
                 runner.move_to(step.bench)
-            recorder = PointRecorder(runner, writer, step.name, step.stream, positions.get(step.name))
+            recorder = _recorder(runner, writer, step, positions.get(step.name))
             position = recorder.position
-            batch = runner.frames_per_burst
+            batch = step.frames_per_burst(runner.rig.radio.max_samples)
             while position.frames_sent < step.bench.frames and not runner.is_dead:
                 frames = min(batch, step.bench.frames - position.frames_sent)
                 done += frames
@@ -132,20 +146,27 @@ def _run(plan: Plan, begun: Positions | None, paths: CapturePaths, progress: Pro
     progress(done, plan.frames)
 
 
+def _recorder(runner: Runner, writer: CaptureWriter, step: Step, position: Position | None) -> Recorder:
+    if step.marked is None:
+        return PointRecorder(runner, writer, step.name, step.stream, position)
+    return PairRecorder(runner, writer, step, position)
+
+
 @contextmanager
 def _noting_what_is_saved(paths: CapturePaths) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
         where = paths.partial if paths.partial.exists() else paths.target
-        error.add_note(f"What was recorded is saved in {where}; the same command with --resume finishes it.")
+        if where.exists():
+            error.add_note(f"What was recorded is saved in {where}; the same command with --resume finishes it.")
         raise
 
 
 def _try_settings(rig: Rig, steps: list[Step]) -> None:
     """Find out now, not hours in, that the radio cannot give a point's rate or gain, or hold its frame."""
     for step in steps:
-        frames_per_burst(step.bench, rig.radio.max_samples)
+        step.frames_per_burst(rig.radio.max_samples)
     distinct = {(step.bench.waveform.sample_rate_hz, repr(step.bench.radio)): step.bench for step in reversed(steps)}
     if len(distinct) > 1:
         for bench in [*distinct.values(), steps[0].bench]:

@@ -15,7 +15,7 @@ from hwloop.bench.problems import validated
 from hwloop.capture.column import Column, reporting_damage
 from hwloop.capture.opening import NothingSaved as NothingSaved
 from hwloop.capture.opening import find_capture, open_last_commit
-from hwloop.capture.schema import FORMAT, FORMAT_VERSION, REPEAT, point_name, text_checksum
+from hwloop.capture.schema import ALIGNED, FORMAT, FORMAT_VERSION, REPEAT, SENT, point_name, text_checksum
 from hwloop.errors import InputError
 from hwloop.phy.identity import Stream
 from hwloop.phy.layout import Layout, frame_layout
@@ -42,6 +42,9 @@ class Point:
     noise_variance: Array
     bit_errors: Array
     constellation: Array
+    rx_aligned: Column
+    pair_number: Array
+    pair_start: Array
 
     def __init__(self, file: Any, path: Path, index: int, name: str | None = None) -> None:
         self._file, self._path, self.index, self.name = file, path, index, name or point_name(index)
@@ -56,12 +59,52 @@ class Point:
     def column(self, name: str) -> Column:
         """Any dataset, unread."""
         if name not in self.datasets:
+            self._refuse_pairs()
             reason = "what was sent is unknown" if "rx_symbols" in self.datasets else "it holds samples only"
             raise InputError(f"Point {self.index} of {self._path} has no {name}: {reason}.")
+        return self._column(f"{self.name}/{name}")
+
+    def _column(self, name: str) -> Column:
         if not self._file:
             raise InputError(f"{self._path} is closed. Read its arrays inside the `with` block.")
-        with reporting_damage(self._path, name):
-            return Column(self._file[f"{self.name}/{name}"], self._path)
+        with reporting_damage(self._path, name.rpartition("/")[2]):
+            return Column(self._file[name], self._path)
+
+    @property
+    def has_pairs(self) -> bool:
+        """Whether the user's own samples were sent, and not hwloop's frames."""
+        return ALIGNED in self.datasets
+
+    def _refuse_pairs(self) -> None:
+        if self.has_pairs:
+            raise InputError(
+                f"{self._path} holds pairs of your own samples, and this needs hwloop's frames. Read the pairs with "
+                "`point.pairs()` or `hwloop export`, or record again without --send."
+            )
+
+    @property
+    def sent(self) -> Array:
+        """The user's own samples, complex64 `(samples,)`."""
+        if not self.has_pairs:
+            raise InputError(
+                f"Point {self.index} of {self._path} holds no pairs. They come from `hwloop capture --send` and "
+                "`hwloop import --sent`."
+            )
+        samples: Array = self._column(f"{SENT}/samples")[:]
+        return samples
+
+    def pairs(self, repeats: slice | Array = slice(None)) -> tuple[Array, Array]:
+        """What was sent and what came back, each `(repeats, samples)` at the sent rate.
+
+        Delay, clock and carrier offsets are removed; gain and distortion are not. The arrays are complex64, or
+        float32 on a link that carries a real signal. `repeats` reads only some rows.
+        """
+        sent = self.sent
+        received = np.atleast_2d(self.rx_aligned[repeats])
+        if self.attributes["is_real"]:
+            sent = sent.real
+            received = np.ascontiguousarray(received.real)
+        return np.tile(sent, (len(received), 1)), received
 
     def __getattr__(self, name: str) -> Any:
         if name not in Point.__annotations__:
@@ -96,6 +139,7 @@ class Point:
 
     @cached_property
     def waveform(self) -> Waveform:
+        self._refuse_pairs()
         if "waveform" not in self.table:
             raise InputError(f"{self._path} holds samples only. Import it with --bench to find its frames.")
         return validated(Waveform, self.table["waveform"], ["waveform"])
@@ -122,6 +166,7 @@ class Point:
 
     def tx_samples(self, frame_numbers: Array) -> Array:
         """The samples `(frames, samples)` that the DAC was given for those frames, at the waveform's rate."""
+        self._refuse_pairs()
         if (stream := self.stream) is None:
             raise InputError(f"What was sent in {self._path} is unknown.")
         numbers = np.atleast_1d(frame_numbers)
@@ -177,6 +222,8 @@ class Capture:
 
     def verify(self, points: list[Point] | None = None) -> None:
         """Read every dataset, or those of `points`, so that any corruption is reported."""
+        if paired := next((point for point in points or self.recorded if point.has_pairs), None):
+            _ = paired.sent
         for point in points or self.recorded:
             for name in point.datasets:
                 for _ in point.column(name).batches():

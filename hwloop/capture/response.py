@@ -10,7 +10,6 @@ from hwloop.arrays import Array, decibels, power
 from hwloop.bench.config import Bench
 from hwloop.bench.devices import BurstKey
 from hwloop.bench.session import Rig
-from hwloop.capture.burst import attempts
 from hwloop.capture.rows import clipped_samples
 from hwloop.errors import InputError, RunError
 from hwloop.results import Result
@@ -81,7 +80,7 @@ def measure_response(rig: Rig) -> Response:
 
 
 def _record(rig: Rig, samples: Array, index: int) -> Array:
-    *_, last = attempts(rig, samples, BurstKey(rig.bench.run.seed or 0, 0, index))
+    *_, last = rig.attempts(samples, BurstKey(rig.bench.run.seed or 0, 0, index))
     if faults := last.reception.faults:
         raise RunError(f"Every attempt at a tone had a fault ({', '.join(faults)}). Lower the sample rate.")
     return last.reception.samples

@@ -30,7 +30,7 @@ def begin_point(
     read_back: dict[str, Any] | None = None,
 ) -> None:
     """Make a point's empty datasets, for about `samples` samples. Without a bench it holds samples only."""
-    columns = {"rx_samples": (np.empty(0, np.complex64), samples), "bursts": (np.empty(0, BURST), 1 + samples // 2**18)}
+    columns = sample_columns(samples)
     attributes = {"sample_rate_hz": float(rate_hz), "read_back": as_json(read_back or {}), "bench": ""}
     constellation = None
     if bench is not None:
@@ -43,6 +43,11 @@ def begin_point(
             attributes |= {"seed": stream.seed, "point": stream.point, "receiver": detectors.best_receiver(layout)}
             attributes["frames_sent"], constellation = 0, layout.constellation
     writer.begin_point(name, columns, constellation, **attributes)
+
+
+def sample_columns(samples: int) -> dict[str, tuple[Array, int]]:
+    """The datasets that every point has, each with its likely rows."""
+    return {"rx_samples": (np.empty(0, np.complex64), samples), "bursts": (np.empty(0, BURST), 1 + samples // 2**18)}
 
 
 def stored_bytes(bench: Bench | None, samples: int, rate_hz: float) -> int:

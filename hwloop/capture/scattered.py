@@ -54,5 +54,5 @@ class ScatteredReader:
             return
         first = frame - frame % dataset.chunks[0]
         checked = column[first : first + dataset.chunks[0]]
-        start = dataset.id.get_chunk_info_by_coord((first, 0, 0)).byte_offset
+        start = dataset.id.get_chunk_info_by_coord((first,) + (0,) * (column.ndim - 1)).byte_offset
         offsets[first : first + len(checked)] = start + checked[0].nbytes * np.arange(len(checked))

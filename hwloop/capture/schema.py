@@ -10,7 +10,7 @@ from hwloop.capture.paths import CapturePaths as CapturePaths
 
 FORMAT = "hwloop-capture"
 FORMAT_VERSION = 2
-"""Version 2 adds the datasets of `Variation`, so version 1 reads as a capture in which nothing varies."""
+"""Version 2 adds pairs, and the datasets of `Variation`, so version 1 reads as a capture in which nothing varies."""
 
 BURST = np.dtype(
     [
@@ -32,6 +32,10 @@ RECORDING, DONE, DEAD = "recording", "done", "dead"
 TEXT_ATTRIBUTES = ("bench", "problem", "read_back", "read_back_on_resume", "receiver", "status")
 REPEAT = "repeat"
 """The group that holds a sweep's first point, measured again at the end."""
+SENT = "sent"
+"""The group that holds the user's own samples, once for all the points."""
+ALIGNED = "rx_aligned"
+"""The dataset that marks a point as one of pairs."""
 
 
 def text_checksum(attributes: Mapping[str, Any]) -> int:

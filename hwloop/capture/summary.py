@@ -3,15 +3,16 @@
 import time
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hwloop.arrays import Array, decibels
+from hwloop.arrays import Array, decibels, power
 from hwloop.bench.sweep import LEVEL_KEYS
 from hwloop.capture.intervals import ber_interval, error_free_bound, variance_between, variance_of_total
+from hwloop.capture.pair_figures import PairPowers, pair_figures
 from hwloop.capture.paths import CapturePaths
 from hwloop.capture.powers import Powers, burst_of_frames
 from hwloop.capture.reader import Capture, NothingSaved, Point, open_capture
@@ -22,6 +23,7 @@ from hwloop.results import Result
 
 _CLIPPING_TO_MENTION = 1e-3
 _DRIFT_TO_MENTION_DB = 0.3
+_MEAN_TO_MENTION = 0.1
 _CLOSING_S = 1.0
 _TOLERATED_LOSS = 0.01
 _FRAMES_FOR_ONE_LOSS = 20
@@ -65,6 +67,19 @@ class PointSummary(Result):
     bits: int | None = None
     symbols: int | None = None
     """The values that EVM was measured on."""
+    pair_samples: int | None = None
+    """The length of a pair, if the user's own samples were sent. The counts of frames are then of their repeats."""
+    sent_rate_hz: float | None = None
+    nmse_db: float | None = None
+    """What each repeat's best complex gain leaves unexplained, over the received power."""
+    level_dbfs: float | None = None
+    """The received power."""
+    aclr_db: float | None = None
+    """The stronger adjacent channel over the main one, as received. None if the sample rate holds neither."""
+    sent_aclr_db: float | None = None
+    papr_db: float | None = None
+    """Of what was sent."""
+    received_papr_db: float | None = None
     problem: str | None = None
     """Why the point failed, if it did."""
     warnings: list[str] = field(default_factory=list)
@@ -74,9 +89,16 @@ class PointSummary(Result):
 class Drift(Result):
     """The end of a sweep against its start, at the same setting."""
 
-    evm_db: float
+    evm_db: float | None
     gain_db: float
     significant: bool
+    nmse_db: float | None = None
+    """For pairs, in place of `evm_db`."""
+
+    @property
+    def error(self) -> tuple[str, float]:
+        """The name of the measure of error, and its change in dB."""
+        return ("NMSE", self.nmse_db or 0.0) if self.evm_db is None else ("EVM", self.evm_db)
 
 
 @dataclass
@@ -167,19 +189,28 @@ def _loss(point: PointSummary) -> float:
 
 
 def _drift(first: PointSummary, again: PointSummary, recorded: list[Point]) -> Drift | None:
-    if first.evm_db is None or again.evm_db is None or first.gain_db is None or again.gain_db is None:
+    has_pairs = recorded[0].has_pairs
+    before, after = (summary.nmse_db if has_pairs else summary.evm_db for summary in (first, again))
+    if before is None or after is None or first.gain_db is None or again.gain_db is None:
         return None
-    evm_db = again.evm_db - first.evm_db
+    error_db = after - before
     gain_db = again.gain_db - first.gain_db
     # A power measured on n values scatters by at least 1 / sqrt(n), and far more if the link fades.
-    least_variance = 2 / min(first.symbols or 1, again.symbols or 1)
+    least_variance = 2 / min(summary.symbols or summary.pair_samples or 1 for summary in (first, again))
     variances = np.maximum(sum(map(_relative_variances, recorded)), least_variance)
-    significant = np.abs([evm_db, gain_db]) > _DRIFT_TO_MENTION_DB + 4 * 4.34 * np.sqrt(variances)
-    return Drift(evm_db, gain_db, bool(significant.any()))
+    significant = np.abs([error_db, gain_db]) > _DRIFT_TO_MENTION_DB + 4 * 4.34 * np.sqrt(variances)
+    if has_pairs:
+        return Drift(None, gain_db, bool(significant.any()), error_db)
+    return Drift(error_db, gain_db, bool(significant.any()))
 
 
 def _relative_variances(point: Point) -> Array:
     """Of its EVM and its gain, as powers, from how they vary within the point."""
+    if point.has_pairs:
+        pairs = PairPowers.of(point)
+        return np.array(
+            [values.var() / (values.mean() ** 2 or 1) / len(values) for values in (pairs.error, pairs.gain)]
+        )
     powers = Powers.of(point)
     bursts = burst_of_frames(point)[point.frame_ok]
     figures = powers.error.by_frame / powers.reference.by_frame, powers.gain.by_frame
@@ -201,6 +232,8 @@ def summarise_point(point: Point) -> PointSummary:
         summary.warnings.append(f"Clipping: {clipped:.1%} of the received samples are at full scale. Lower the gain.")
     if point.status == DEAD:
         summary.problem = point.attributes["problem"]
+    if point.has_pairs:
+        return _with_pairs(point, summary)
     if "frame_ok" not in point.datasets:
         return summary
 
@@ -215,6 +248,24 @@ def summarise_point(point: Point) -> PointSummary:
     if ok.any():
         _measure(point, summary)
     return summary
+
+
+def _with_pairs(point: Point, summary: PointSummary) -> PointSummary:
+    found, summary.pair_samples = point.rx_aligned.shape
+    summary.sent_rate_hz = point.attributes["sent_rate_hz"]
+    summary.waveform = f"your own {summary.pair_samples:,} samples at {point.attributes['sent_rate_hz'] / 1e6:g} MS/s"
+    summary.frames_sent = point.attributes["frames_sent"]
+    summary.frames_found = found
+    summary.frames_lost = point.attributes["frames_sent"] - found
+    bursts = point.bursts
+    is_last_try = np.append(np.diff(bursts["first_frame"]) != 0, True)[: len(bursts)]
+    summary.frames_damaged = int(bursts["frames"][is_last_try & (bursts["faults"] != b"")].sum())
+    sent = point.sent
+    if abs(sent.mean()) ** 2 > _MEAN_TO_MENTION * power(sent).mean():
+        summary.warnings.append(
+            "The sent samples have a large mean. A link that blocks DC loses it, and NMSE counts that as error."
+        )
+    return replace(summary, **pair_figures(point)) if found else summary
 
 
 def _measure(point: Point, summary: PointSummary) -> None:

@@ -29,6 +29,8 @@ class Link:
     peak_a: float = 0.0
     """The LED's current above its bias at full scale."""
     tx_gain_db: float = 0.0
+    any_band: bool = False
+    """Whether what is sent may fill the whole band, and not just the waveform's."""
 
     def __call__(
         self, sent: Signal, rng: np.random.Generator, *, offsets: bool = True, connected: bool = True
@@ -133,7 +135,7 @@ class Link:
         """The two ends' clocks and carriers. A positive `clock_ppm` is a transmitter that runs fast."""
         channel, waveform = self.channel, self.waveform
         if channel.clock_ppm or channel.delay_samples:
-            occupied = min(1.2 * waveform.least_rate_hz / waveform.sample_rate_hz, 0.9)
+            occupied = 0.95 if self.any_band else min(1.2 * waveform.least_rate_hz / waveform.sample_rate_hz, 0.9)
             step = 1 + 1e-6 * channel.clock_ppm
             signal = resample(signal.astype(np.complex64), -channel.delay_samples, step, len(signal), occupied)
             signal = signal.real if waveform.is_real else signal

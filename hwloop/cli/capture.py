@@ -36,11 +36,23 @@ def capture(
             autocompletion=complete_key,
         ),
     ] = None,
+    send: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Send these samples in place of frames. --frames counts repeats (10)."),
+    ] = None,
+    rate: Annotated[
+        float | None, typer.Option(metavar="HZ", help="The rate to --send at. Default: the file's, or the bench's.")
+    ] = None,
+    normalise: Annotated[bool, typer.Option("--normalise", help="Scale the peak of --send to full scale.")] = False,
+    dtype: Annotated[str | None, typer.Option(help="The type of raw samples to --send, such as cf32.")] = None,
+    channel: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The file's channel to --send, or two as I,Q.")
+    ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="If --out is an unfinished capture, finish it.")] = False,
     force: Force = False,
     as_json: Json = False,
 ) -> None:
-    """Send frames through a bench, and record them to HDF5."""
+    """Send frames or your own samples through a bench, and record them to HDF5."""
     from hwloop.bench.keys import parse_assignments
     from hwloop.bench.sweep import parse_sweeps
     from hwloop.capture.loop import default_capture_path, run_capture
@@ -55,8 +67,25 @@ def capture(
         raise InputError("--resume needs --out, to know which capture to finish.")
     chosen = chosen_bench(bench, settings, frames=frames, seed=seed)
     out = out or default_capture_path(bench or "sim-vlc")
-    with showing_failures(as_json), progress_bar("frames saved") as progress:
-        summary = run_capture(chosen, out, sweep=axes, resume=resume, force=force, progress=progress)
+    sent = None
+    if send is not None:
+        from hwloop.exchange.own_samples import read_samples
+
+        sent = read_samples(send, dtype=dtype, channel=channel, rate_hz=rate)
+    elif dtype or channel:
+        raise InputError("--dtype and --channel say how to read your own samples. Give --send too.")
+    with showing_failures(as_json), progress_bar("repeats saved" if send else "frames saved") as progress:
+        summary = run_capture(
+            chosen,
+            out,
+            sweep=axes,
+            send=sent,
+            rate_hz=rate,
+            normalise=normalise,
+            resume=resume,
+            force=force,
+            progress=progress,
+        )
     print_summary(summary, as_json)
     summary.require_success()
 

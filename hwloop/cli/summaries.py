@@ -42,11 +42,12 @@ def print_summary(summary: "Summary", as_json: bool) -> None:
             typer.echo(f"Point {point.point}: {remark}" if len(summary.points) > 1 else remark)
     print_coded_ebn0([point.settings for point in summary.points if point.bits])
     if drift := summary.drift:
+        measure, error_db = drift.error
         change = (
-            f"point 0, measured again, moved by {drift.evm_db:+z.2f} dB in EVM and {drift.gain_db:+z.2f} dB in gain"
+            f"point 0, measured again, moved by {error_db:+z.2f} dB in {measure} and {drift.gain_db:+z.2f} dB in gain"
         )
         caution = " Smaller differences between points may be drift too."
-        chance = ", which the link's own scatter explains" if max(abs(drift.evm_db), abs(drift.gain_db)) > 1 else ""
+        chance = ", which the link's own scatter explains" if max(abs(error_db), abs(drift.gain_db)) > 1 else ""
         typer.echo(f"Drift: {change}.{caution}" if drift.significant else f"No drift: {change}{chance}.")
     if summary.best_point is not None and len(summary.points) > 1:
         best = next(point for point in summary.points if point.point == summary.best_point)
@@ -70,13 +71,16 @@ def _details(point: "PointSummary") -> Iterator[tuple[str, str]]:
     if point.frames_found is not None:
         sent = "" if point.frames_sent is None else f" of {point.frames_sent:,} sent, {point.frames_lost:,} lost"
         damaged = f" ({point.frames_damaged:,} with a gap or a fault)" if point.frames_damaged else ""
-        yield "Frames", f"{point.frames_found:,} found{sent}{damaged}"
+        yield "Repeats" if point.pair_samples else "Frames", f"{point.frames_found:,} found{sent}{damaged}"
     if point.faults:
         yield "Faults", ", ".join(_faults(point))
     if point.tx_clipped_fraction or point.rx_clipped_fraction:
         yield "Clipped", f"{point.tx_clipped_fraction or 0:.3%} sent, {point.rx_clipped_fraction:.3%} received"
-    if point.snr_db is not None:
+    if point.cfo_hz is not None:
         yield "Offsets", f"carrier {point.cfo_hz:+z,.1f} Hz, clock {point.clock_ppm:+z.1f} ppm"
+    if point.nmse_db is not None:
+        yield from _pair_details(point)
+    if point.snr_db is not None:
         yield "SNR", f"{point.snr_db:.1f} dB (Es/N0)"
     if by_subcarrier := point.evm_db_by_subcarrier:
         worst = max(by_subcarrier)
@@ -89,8 +93,35 @@ def _details(point: "PointSummary") -> Iterator[tuple[str, str]]:
             yield key, str(value)
 
 
+def _pair_details(point: "PointSummary") -> Iterator[tuple[str, str]]:
+    yield "Level", f"{point.level_dbfs:.1f} dBFS received, a gain of {point.gain_db:z.1f} dB"
+    yield "NMSE", f"{point.nmse_db:.1f} dB, after the best complex gain"
+    if point.aclr_db is None:
+        yield "ACLR", "not measured: the sample rate holds no adjacent channel"
+    else:
+        yield "ACLR", f"{point.aclr_db:.1f} dB received, {format_number(point.sent_aclr_db, '{:.1f} dB')} sent"
+    yield "PAPR", f"{point.papr_db:.1f} dB sent, {point.received_papr_db:.1f} dB received"
+
+
 def _faults(point: "PointSummary") -> list[str]:
     return [f"{name} in {count} of the bursts" for name, count in point.faults.items()]
+
+
+def _figures(point: "PointSummary") -> dict[str, str]:
+    """A point's cells in the table of a sweep, by heading."""
+    cells = {
+        "Repeats" if point.pair_samples else "Frames": format_number(point.frames_found, "{:,}"),
+        "Lost": format_number(point.frames_lost, "{:,}"),
+    }
+    if point.pair_samples:
+        levels = {"Level dBFS": point.level_dbfs, "NMSE dB": point.nmse_db, "ACLR dB": point.aclr_db}
+        return cells | {heading: format_number(value, "{:.1f}") for heading, value in levels.items()}
+    return cells | {
+        "SNR dB": format_number(point.snr_db, "{:.1f}"),
+        "EVM dB": format_number(point.evm_db, "{:.1f}"),
+        "BER": format_ber(point.ber, point.ber_bound),
+        "Receiver": point.receiver or "-",
+    }
 
 
 def _print_points(summary: "Summary") -> None:
@@ -98,14 +129,9 @@ def _print_points(summary: "Summary") -> None:
         [
             str(point.point),
             *(str(point.settings.get(key, "-")) for key in summary.swept),
-            format_number(point.frames_found, "{:,}"),
-            format_number(point.frames_lost, "{:,}"),
-            format_number(point.snr_db, "{:.1f}"),
-            format_number(point.evm_db, "{:.1f}"),
-            format_ber(point.ber, point.ber_bound),
-            point.receiver or "-",
+            *_figures(point).values(),
             ", ".join([point.status] * (point.status != "done") + _faults(point)),
         ]
         for point in summary.points
     ]
-    print_table(rows, ["Point", *summary.swept, "Frames", "Lost", "SNR dB", "EVM dB", "BER", "Receiver", ""])
+    print_table(rows, ["Point", *summary.swept, *_figures(summary.points[0]), ""])

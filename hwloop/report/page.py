@@ -19,6 +19,7 @@ from hwloop.report.labels import ber_text, number, show
 from hwloop.report.style import COLUMN, Plot
 
 _LIBRARIES = "numpy", "scipy", "numba", "h5py", "matplotlib", "torch"
+_PAIR_COLUMNS = {"Level (dBFS)": "level_dbfs", "NMSE (dB)": "nmse_db", "ACLR (dB)": "aclr_db", "PAPR (dB)": "papr_db"}
 _CSS = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #1c1c1c; background: #fff; max-width: 1080px; margin: 2em auto;
   padding: 0 1.2em; overflow-wrap: anywhere }
@@ -131,13 +132,14 @@ def _link_cells(summary: PointSummary) -> dict[str, str]:
     if summary.frames_sent is None:
         cells = {"Samples": f"{summary.samples:,}", "Rate (MS/s)": f"{summary.sample_rate_hz / 1e6:g}"}
     cells |= {"Frames": _number(summary.frames_found, ","), "Lost": _number(summary.frames_lost, ",")}
+    cells |= {heading: _number(summary[name]) for heading, name in _PAIR_COLUMNS.items()}
     return cells | {"SNR (dB)": _number(summary.snr_db), "Link EVM (dB)": _number(summary.evm_db)}
 
 
 def _results(findings: Findings) -> Iterator[str]:
     """A row for each receiver. A point's own figures stand in the first of its rows."""
     excluded = any(score.frames_excluded for entry in findings.entries for score in entry.scores.values())
-    link = ["Samples", "Rate (MS/s)", "Frames", "Lost", "SNR (dB)", "Link EVM (dB)"]
+    link = ["Samples", "Rate (MS/s)", "Frames", "Lost", "SNR (dB)", "Link EVM (dB)", *_PAIR_COLUMNS]
     scored = [*(["Frames scored"] if excluded else []), "BER", "95% interval", "Errors", "EVM (dB)", "BMI"]
     rows = []
     for entry in findings.entries:
@@ -185,7 +187,8 @@ def _faults(findings: Findings) -> str:
         if not file.summary.complete:
             rows.append((file.name, "Incomplete: the run was stopped, or a point was dead."))
         if (drift := file.summary.drift) and drift.significant:
-            changes = f"EVM had changed by {drift.evm_db:+.1f} dB and gain by {drift.gain_db:+.1f} dB"
+            measure, error_db = drift.error
+            changes = f"{measure} had changed by {error_db:+.1f} dB and gain by {drift.gain_db:+.1f} dB"
             rows.append((file.name, f"Drift: when the first point was measured again at the end, {changes}."))
     return (
         _table(["Where", "What"], rows) if rows else "<p>No fault was reported, and no frame is known to be lost.</p>"

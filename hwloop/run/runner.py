@@ -2,15 +2,20 @@
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from hwloop.arrays import Array
 from hwloop.bench.config import Bench
-from hwloop.bench.session import Rig, is_simulated, open_bench
+from hwloop.bench.devices import BurstKey
+from hwloop.bench.sending import why_faulty
+from hwloop.bench.session import Reply, Rig, is_simulated, open_bench
 from hwloop.capture.burst import Burst, frames_per_burst, send_frames
 from hwloop.capture.diagnose import diagnose
 from hwloop.phy.identity import Stream
+from hwloop.phy.pairs.marked import Marked
+from hwloop.phy.pairs.placement import Phase
 
 log = logging.getLogger("hwloop")
 
@@ -38,7 +43,7 @@ class Runner:
     def __init__(self, rig: Rig) -> None:
         self.rig = rig
         self._lost_bursts = self._lost_frames = 0
-        self._last: tuple[Stream, Burst] | None = None
+        self._explain_last: Callable[[], str] | None = None
 
     @property
     def bench(self) -> Bench:
@@ -69,9 +74,16 @@ class Runner:
     def send(self, stream: Stream, numbers: Array, payload: Array | None = None) -> list[Burst]:
         """Every attempt at one burst of those frames. The last is the one that counts."""
         attempts = list(send_frames(self.rig, stream, numbers, payload))
-        self._last = stream, attempts[-1]
+        self._explain_last = partial(self._why_frames_lost, stream, attempts[-1])
         self.count(len(numbers), int(attempts[-1].frames.ok.sum()))
         return attempts
+
+    def send_marked(self, marked: Marked, stream: Stream, numbers: Array, phase: Phase) -> Reply:
+        """One burst of those repeats of the user's own samples."""
+        reply = self.rig.send_marked(marked, len(numbers), BurstKey(stream.seed, stream.point, int(numbers[0])), phase)
+        self._explain_last = partial(self.rig.why_not_back, marked, reply)
+        self.count(len(numbers), len(reply.repeats))
+        return reply
 
     def count(self, sent: int, intact: int) -> None:
         """Note what became of one burst."""
@@ -85,13 +97,12 @@ class Runner:
 
     def why_lost(self) -> str:
         """What the last burst shows of the cause, and the remedy."""
-        assert self._last is not None
-        stream, burst = self._last
-        if faults := burst.reception.faults:
-            return (
-                f"The radio reported {', '.join(faults)} on all {self.bench.run.retries + 1} tries at a burst. "
-                "Lower the sample rate or run.frames_per_burst, and check the connection to the radio."
-            )
+        assert self._explain_last is not None
+        return self._explain_last()
+
+    def _why_frames_lost(self, stream: Stream, burst: Burst) -> str:
+        if burst.reception.faults:
+            return why_faulty(self.bench, burst.reception)
         return diagnose(burst.reception.samples, self.rig.rx_rate_hz, self.bench.waveform, stream, burst.evidence)
 
 

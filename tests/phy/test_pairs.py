@@ -144,6 +144,15 @@ def test_one_turn_of_a_loop_is_whole_and_less_is_a_part(rng, length):
     assert error_db(kept, received, 1e-6) < 1
 
 
+def test_neither_silence_nor_a_stopped_source_passes_for_a_loop(rng):
+    sent = band_noise(rng, 20_000)
+    late = Unmarked(sent, channel(sent, rng, noise=1e-6, delay=1000)[:20_000], 1.0, is_real=False)
+    assert not list(late.repeats())
+    assert len(late.part()[0]) == 19_000
+    stopped = channel(np.tile(sent, 3)[:-1500], rng, noise=1e-4, tail=5000)
+    assert len(list(Unmarked(sent, stopped, 1.0, is_real=False).repeats())) == 2
+
+
 def test_other_samples_with_the_same_preamble_are_not_found(rng):
     ours, theirs = band_noise(rng, 20_000), band_noise(rng, 20_000)
     theirs[:4000] = ours[:4000]

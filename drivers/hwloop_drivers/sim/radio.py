@@ -48,7 +48,8 @@ class SimRadio:
         bench, source = self._context.bench, self._context.shared.get("sim.bias")
         bias_a = self._context.bias_a if source is None else source.measure().current_a
         peak_a = bench.drive.peak_a if bench.drive else 0.0
-        return Link(bench.channel or Channel(), bench.waveform, bias_a, peak_a, _coerce_gain(self._config.tx_gain_db))
+        gain_db = _coerce_gain(self._config.tx_gain_db)
+        return Link(bench.channel or Channel(), bench.waveform, bias_a, peak_a, gain_db, self._context.any_band)
 
     def configure(self, bench: Bench) -> ReadBack:
         assert isinstance(bench.radio, SimRadioConfig)

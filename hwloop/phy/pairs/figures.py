@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hwloop.arrays import Array, decibels, power
+from hwloop.arrays import TINY, Array, decibels, power
 from hwloop.phy.spectrum import welch
 
 _MOST_BINS = 4096
@@ -53,12 +53,13 @@ def aclr_db(density: Array, band: tuple[float, float], *, is_real: bool) -> floa
 def papr_db(signal: Array) -> float:
     """The highest sample's power over the mean."""
     powers = power(signal)
-    return float(decibels(powers.max() / powers.mean(dtype=float)))
+    return float(decibels(powers.max() / (powers.mean(dtype=float) + TINY)))
 
 
 def fit_gain(sent: Array, received: Array) -> tuple[complex, float]:
     """The complex gain that best turns `sent` into `received`, and the energy that it leaves unexplained."""
-    sent, received = sent.astype(complex), received.astype(complex)
+    sent = np.asarray(sent, complex)
+    received = received.astype(complex)
     gain = np.vdot(sent, received) / np.vdot(sent, sent).real
     received -= gain * sent
     return complex(gain), float(np.vdot(received, received).real)

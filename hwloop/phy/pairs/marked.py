@@ -14,9 +14,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import fft
 
-from hwloop.arrays import Array, one_blas_thread, peak_rail, phasor, power, rms
+from hwloop.arrays import TINY, Array, one_blas_thread, peak_rail, phasor, power, rms
 from hwloop.phy.pairs.correlation import evidence, find_peaks, find_piece
-from hwloop.phy.pairs.figures import occupied_band
+from hwloop.phy.pairs.figures import occupied_band, spectrum
 from hwloop.phy.pairs.placement import MOST_CLOCK_OFFSET, Phase, Placement, Repeat
 
 SILENCE = 256
@@ -25,6 +25,7 @@ _NARROWEST, _HIGHEST = 1 / 32, 0.4
 """A marker's least bandwidth and its highest frequency, in cycles per sample."""
 _FREEDOM = 256
 """The least product of a marker's length and its bandwidth."""
+_UNEVEN = 4.0
 _SHORTEST = 1024
 _SEARCH = 2**13
 _REACH = 16
@@ -52,6 +53,7 @@ class Marked:
         self.sent = sent
         self.is_real = is_real
         self.marker = _marker(sent, is_real)
+        self._centre = _timing_centre(self.marker, is_real)
         self.period = len(self.marker) + len(sent) + 2 * SILENCE
 
     def length(self, repeats: int) -> int:
@@ -64,6 +66,8 @@ class Marked:
 
     def find(self, recording: Array, repeats: int, ratio: float, phase: Phase) -> list[Repeat]:
         """At most that many, from a recording at `ratio` times the sent rate. A looping source may start anywhere."""
+        if self.is_real and recording.imag.any():
+            recording = recording.real.astype(np.complex64)
         with one_blas_thread():
             found = list(islice(self._repeats(recording, ratio, phase), repeats))
         lengths = np.array([self.period / (1 + repeat.placement.clock) for repeat in found])
@@ -86,7 +90,8 @@ class Marked:
             cursor = cursor.moved(match.position + len(self.marker))
             while mark is not None:
                 cursor = Placement(float(round(mark.centre + ratio * len(self.marker))), ratio)
-                due = replace(placement, start=mark.centre).moved(self.period - len(self.marker) / 2)
+                # A change of the carrier offset that they are read with would move a narrow marker a little.
+                due = replace(placement, start=mark.centre, cfo=match.cfo / ratio).moved(self.period - self._centre)
                 following = self._measure(recording, due, reach, phase)
                 if following is not None:
                     repeat = self._between(recording, mark, following, placement)
@@ -110,13 +115,13 @@ class Marked:
             return None
         value = complex(peaks.value[0])
         phase.note_polarity(value)
-        centre = placement.at(float(peaks.delay[0]) + length / 2)
+        centre = placement.at(float(peaks.delay[0]) + self._centre)
         turns = np.angle(value) / (2 * np.pi) + placement.cfo * (centre - placement.start)
         return _Mark(centre, float(turns), abs(value) / len(window))
 
     def _between(self, recording: Array, first: _Mark, second: _Mark, earlier: Placement) -> Repeat:
         distance = second.centre - first.centre
-        lead = len(self.marker) / 2 + SILENCE
+        lead = len(self.marker) - self._centre + SILENCE
         placement = replace(earlier, start=first.centre).with_step(distance / self.period).moved(lead)
         if self.is_real:
             return Repeat(placement, placement.read(recording, len(self.sent)))
@@ -150,6 +155,15 @@ def _scatter(values: Array) -> float:
     return 1.5 * float(np.median(np.abs(values - np.median(values))))
 
 
+def _timing_centre(marker: Array, is_real: bool) -> float:
+    """The sample whose delay a correlation gives, if a clock offset stretches the marker."""
+    bins = fft.fft(marker)
+    cycles = fft.fftfreq(len(marker))
+    if not is_real:  # What all its frequencies share is taken for the carrier's phase.
+        cycles -= np.average(cycles, weights=power(bins))
+    return float(np.average(np.arange(len(marker)), weights=power(fft.ifft(bins * cycles))))
+
+
 def _marker(sent: Array, is_real: bool) -> Array:
     """Noise with a nearly even envelope, in the band of `sent`, about as strong, and with no higher peak."""
     lowest = 0.0 if is_real else -_HIGHEST
@@ -159,10 +173,14 @@ def _marker(sent: Array, is_real: bool) -> Array:
     length = max(_SHORTEST, 2 ** math.ceil(math.log2(_FREEDOM / width - 1)))
     cycles = fft.fftfreq(length)
     in_band = (cycles >= low) & (cycles <= low + width) & (cycles != 0)
+    # Shaped like the samples, it has the delay that suits them best on a link with echoes. Even so, it stays wide.
+    density = spectrum(sent)
+    density = np.interp(cycles, fft.fftshift(fft.fftfreq(len(density))), density) * in_band
+    shape = in_band * np.sqrt(np.clip(density / (density[in_band].mean() + TINY), 1 / _UNEVEN, _UNEVEN))
     turns = np.random.Generator(np.random.PCG64(0)).random(length)
-    marker = fft.ifft(in_band * phasor(turns))
+    marker = fft.ifft(shape * phasor(turns))
     for _ in range(8):
-        marker = fft.ifft(in_band * np.exp(1j * np.angle(fft.fft(np.exp(1j * np.angle(marker))))))
+        marker = fft.ifft(shape * np.exp(1j * np.angle(fft.fft(np.exp(1j * np.angle(marker))))))
     # Ends that rise slowly keep it within its band.
     from_end = np.minimum(np.arange(1, length + 1), np.arange(length, 0, -1)) / length
     marker *= np.sin(np.pi / 2 * np.minimum(16 * from_end, 1))

@@ -4,6 +4,7 @@ import hashlib
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -67,6 +68,8 @@ class Sent:
 
 def _vector(values: Any, name: str) -> Array:
     """A row or a column of any depth is a vector, as MATLAB and Sionna give them."""
+    if isinstance(values, str | PathLike):
+        raise InputError(f"{values} names a file, and samples are wanted. Give `hwloop.read_samples(path)`.")
     if hasattr(values, "detach"):  # A torch tensor, which may have gradients or be on a GPU.
         values = values.detach().cpu().resolve_conj()
     try:

@@ -9,7 +9,7 @@ from scipy import fft
 
 from hwloop.arrays import Array, one_blas_thread
 from hwloop.phy.pairs.correlation import find_piece
-from hwloop.phy.pairs.figures import spectrum
+from hwloop.phy.pairs.figures import fit_gain, spectrum
 from hwloop.phy.pairs.following import Follower
 from hwloop.phy.pairs.placement import Phase, Placement, Recorded, Repeat
 
@@ -20,6 +20,8 @@ _SEARCH = 2**15
 _OVERHANG = 1.0
 """By how many samples a repeat may reach beyond the recording's ends and be whole."""
 _SAME_PLACE = 0.25
+_STRETCHES = 32
+_SHORTEST_STRETCH = 256
 
 
 class Unmarked:
@@ -37,12 +39,14 @@ class Unmarked:
     def repeats(self) -> Iterator[Repeat]:
         """Each whole repeat, whether they are back to back or apart."""
         for piece in self._pieces():
-            found = False
+            usual = None
             for placement in self._placements(piece):
-                found = True
                 received = placement.read(self._recording, len(self.sent))
-                yield self._phase.turn(Repeat(placement, received), self.sent)
-            if found:
+                strengths = _strengths(self.sent, received)
+                usual = strengths if usual is None else usual
+                if not _is_cut_short(strengths, usual):
+                    yield self._phase.turn(Repeat(placement, received), self.sent)
+            if usual is not None:
                 return
 
     def part(self) -> tuple[Array, Repeat] | None:
@@ -51,7 +55,7 @@ class Unmarked:
         A looped waveform's end and its start make a whole repeat, if the recording is long enough.
         """
         length = len(self.sent)
-        for seen, piece in self._sightings:
+        for seen, piece in [*self._sightings, *self._sight_recording()]:
             first = math.ceil(-seen.start / seen.step)
             # The clock is not known yet, so the ends are only roughly so.
             count = math.floor(len(self._recording) / seen.step)
@@ -68,12 +72,26 @@ class Unmarked:
                 if placement is None:
                     continue
                 repeat = self._phase.turn(Repeat(placement, placement.read(self._recording, len(sent))), sent)
+                if not _holds_both_turns(sent, repeat.received, -int(taken[0]) % length):
+                    continue
                 if len(sent) == length:
                     return self.sent, repeat._replace(received=np.roll(repeat.received, taken[0]))
                 places = placement.start + placement.step * np.arange(len(sent))
                 inside = (places >= -_OVERHANG) & (places <= len(self._recording) - 1 + _OVERHANG)
                 return sent[inside], Repeat(placement.moved(int(inside.argmax())), repeat.received[inside])
         return None
+
+    def _sight_recording(self) -> Iterator[tuple[Placement, slice]]:
+        """A short recording may hold none of the pieces, so here a piece of it is sought in what was sent."""
+        count = int(len(self._recording) / self._ratio)
+        size = min(_PIECE_BLOCKS * self._follower.block, count // 2)
+        if count < len(self.sent) and size >= LEAST_SAMPLES:
+            middle = Placement(float(round((count - size) / 2 * self._ratio)), self._ratio)
+            piece = middle.read(self._recording, size)
+            if match := find_piece(piece, self.sent, is_real=self._phase.is_real, period=len(self.sent)):
+                self._phase.note_polarity(match.gain)
+                seen = replace(middle.moved(-match.position), cfo=-match.cfo / self._ratio)
+                yield seen, slice(match.position, match.position + size)
 
     def _pieces(self) -> Iterator[slice]:
         """The parts to look for, in turn. One may be smeared by the clock, or lie outside a short recording."""
@@ -140,3 +158,28 @@ class Unmarked:
             shape = np.interp(cycles * self._ratio, fft.fftshift(fft.fftfreq(len(sent))), sent, left=0, right=0)
             likeness = fft.ifft(fft.fft(recorded) * fft.fft(shape).conj()).real
             yield float(fft.fftfreq(len(recorded))[likeness.argmax()])
+
+
+def _strengths(sent: Array, received: Array) -> Array:
+    """How strongly each stretch of a repeat follows what was sent."""
+    count = int(np.clip(len(sent) // _SHORTEST_STRETCH, 1, _STRETCHES))
+    sent, received = (signal[len(signal) % count :].reshape(count, -1) for signal in (sent, received))
+    means = sent.mean(axis=1).conj() * received.sum(axis=1)
+    strengths: Array = np.abs(np.vecdot(sent, received) - means)
+    return strengths
+
+
+def _is_cut_short(strengths: Array, usual: Array) -> bool:
+    """Whether the source stopped within a repeat, to judge by the `usual` strengths of one."""
+    strong = usual > usual.mean() / 2
+    ratios = strengths[strong] / usual[strong]
+    return bool(len(ratios) and ratios[-1] < np.median(ratios) / 4)
+
+
+def _holds_both_turns(sent: Array, received: Array, seam: int) -> bool:
+    """Whether the samples on each side of the place where a loop would start again follow what was sent."""
+    sent = sent - sent.mean()
+    received = received - received.mean()
+    gain, _ = fit_gain(sent, received)
+    sides = zip(np.split(gain * sent, [seam]), np.split(received, [seam]), strict=True)
+    return all(np.vdot(due, came).real >= np.vdot(due, due).real / 2 for due, came in sides)
