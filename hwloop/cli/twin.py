@@ -44,7 +44,7 @@ def _print_report(report: "TwinReport") -> None:
         [
             f"{each.path}, point {each.point}" if side == "recorded" else "",
             side,
-            format_number(summary.evm_db, "{:.2f} dB"),
+            format_number(summary.evm_db if summary.nmse_db is None else summary.nmse_db, "{:.2f} dB"),
             format_ber(summary.ber, summary.ber_bound),
             summary.receiver or "-",
             f"{summary.frames_lost} of {summary.frames_sent}",
@@ -52,7 +52,8 @@ def _print_report(report: "TwinReport") -> None:
         for each in report.points
         for side, summary in (("recorded", each.recorded), ("twin", each.twin))
     ]
-    print_table(rows, ["", "", "EVM", "BER", "Receiver", "Frames lost"])
+    measures = dict.fromkeys("EVM" if each.recorded.nmse_db is None else "NMSE" for each in report.points)
+    print_table(rows, ["", "", " or ".join(measures), "BER", "Receiver", "Frames lost"])
 
 
 def _figure_rows(figures: "Figures") -> list[tuple[str, str]]:

@@ -38,6 +38,11 @@ _METRICS = (
     *("gain_db", "cfo_hz", "clock_ppm", "samples", "sample_rate_hz", "tx_clipped_fraction", "rx_clipped_fraction"),
     *("status", "problem"),
 )
+_PAIR_METRICS = (
+    *("frames_sent", "frames_found", "frames_lost", "nmse_db", "aclr_db", "sent_aclr_db", "papr_db"),
+    *("received_papr_db", "level_dbfs", "gain_db", "cfo_hz", "clock_ppm", "pair_samples", "sent_rate_hz", "samples"),
+    *("sample_rate_hz", "rx_clipped_fraction", "status", "problem"),
+)
 
 
 @dataclass
@@ -81,7 +86,8 @@ def export(
             written = _export_sigmf(capture, chosen, path, force)
             return Exported(list(map(str, written)), f"the samples of {counted}, with frames as annotations")
         variables = partial(_variables, capture, chosen)
-        return _arrays(path, variables, f"the samples, symbols and labels of {counted}", force, most_bytes)
+        held = "samples and pairs" if "sent_sha256" in capture.attributes else "samples, symbols and labels"
+        return _arrays(path, variables, f"the {held} of {counted}", force, most_bytes)
 
 
 @dataclass(frozen=True)
@@ -133,16 +139,21 @@ def _metrics(capture: Capture, points: _Chosen) -> Iterator[dict[str, Any]]:
         notes = [key for key in settings if key.startswith("notes.")]
         first = {key: settings.get(key) for key in [*swept, *notes]}
         faults = ", ".join(f"{name} x {count}" for name, count in summary.faults.items())
-        figures = {name: summary[name] for name in _METRICS} | {"faults": faults, "simulated": capture.simulated}
+        metrics = _PAIR_METRICS if point.has_pairs else _METRICS
+        figures = {name: summary[name] for name in metrics} | {"faults": faults, "simulated": capture.simulated}
         yield {"point": point.index} | first | figures | settings
 
 
 def _variables(capture: Capture, points: _Chosen) -> Iterator[tuple[str, Any]]:
-    origins = []
+    origins: list[dict[str, Any]] = []
     swept: dict[str, list[Any]] = {key: [] for key in capture.swept} if len(points) > 1 else {}
     for point in points:
         arrays: dict[str, Any] = {name: _batched(point.column(name)) for name in point.datasets if name != "bursts"}
         arrays |= {"sample_rate_hz": point.sample_rate_hz, "bench": point.attributes["bench"]}
+        if point.has_pairs:
+            arrays["sent_rate_hz"] = point.attributes["sent_rate_hz"]
+        if point.has_pairs and not origins:
+            yield "sent", point.sent
         for name, array in arrays.items():
             yield variable_name(name, point.index, len(points)), array
         origins.append(PointOrigin.of(point).model_dump(exclude={"bench"}))
@@ -220,7 +231,14 @@ def _segment(point: Point, offset: int) -> dict[str, Any]:
 
 def _frames(point: Point, offset: int) -> Iterator[tuple[Any, ...]]:
     """Each frame's start, length and number, and whether it is whole."""
-    if "frame_start" in point.datasets:
+    if point.has_pairs:
+        length = round(point.rx_aligned.shape[1] * point.sample_rate_hz / point.attributes["sent_rate_hz"])
+        for start, number in zip(
+            np.rint(point.pair_start).astype(int).tolist(), point.pair_number.tolist(), strict=True
+        ):
+            first = max(start, 0)
+            yield offset + first, min(start + length, len(point.rx_samples)) - first, number, True
+    elif "frame_start" in point.datasets:
         length = round(point.layout.length * point.sample_rate_hz / point.waveform.sample_rate_hz)
         starts, ends = (np.clip(point.frame_start + edge, 0, len(point.rx_samples)) for edge in (0, length))
         columns = offset + starts, ends - starts, point.frame_number, point.frame_ok

@@ -10,6 +10,7 @@ from hwloop.report.link_figures import (
     evm_over_time_figure,
     spectrum_figure,
 )
+from hwloop.report.pair_figures import nmse_figure, transfer_figure
 from hwloop.report.style import save_figure
 from hwloop.report.sweep_figures import evm_figure, frames_figure
 from hwloop.report.training import training_figure
@@ -25,7 +26,9 @@ __all__ = [
     "evm_map_figure",
     "evm_over_time_figure",
     "frames_figure",
+    "nmse_figure",
     "save_figure",
     "spectrum_figure",
     "training_figure",
+    "transfer_figure",
 ]

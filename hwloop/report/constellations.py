@@ -54,7 +54,11 @@ def constellation_figure(findings: Findings) -> Plot:
 
 
 def _has_symbols(entry: Entry) -> bool:
-    return any(score.bits for score in entry.scores.values()) if entry.scores else bool(entry.summary.frames_found)
+    return (
+        any(score.bits for score in entry.scores.values())
+        if entry.scores
+        else bool(entry.waveform and entry.summary.frames_found)
+    )
 
 
 def _clouds(entry: Entry) -> dict[str, Array]:

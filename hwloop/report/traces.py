@@ -1,9 +1,12 @@
 """The curves that one point of a capture gives. None needs memory in proportion to the capture."""
 
+from typing import Any
+
 import numpy as np
 from scipy import special
 
 from hwloop.arrays import Array, decibels, power
+from hwloop.capture.pair_figures import some_repeats
 from hwloop.capture.powers import Powers, burst_of_frames
 from hwloop.capture.reader import Point
 from hwloop.phy.constellation import bits_per_symbol, is_square_qam, qam
@@ -27,7 +30,11 @@ def spectrum(point: Point, band_hz: float | None) -> tuple[Array, Array]:
 
     `band_hz` is the waveform's own sample rate. Of a recording that is much faster, only that part is kept.
     """
-    samples, rate_hz = point.rx_samples, point.sample_rate_hz
+    samples: Any = point.rx_samples
+    rate_hz = point.sample_rate_hz
+    if point.has_pairs and len(point.rx_aligned):  # The recording has markers and silence too.
+        samples = next(some_repeats(point))
+        rate_hz = point.attributes["sent_rate_hz"]
     band_hz = min(rate_hz, 2 * (band_hz or rate_hz))
     wanted = min(2 ** int(np.log2(_BINS * rate_hz / band_hz)), _MOST_BINS)
     size = min(wanted, len(samples), max(len(samples) // 4, 16))

@@ -73,7 +73,7 @@ def collect_findings(
         entries.sort(key=lambda entry: entry.value(findings.keys[0]))
 
     if receivers or any(entry.summary.bits for entry in entries):
-        labelled = list(dict.fromkeys(entry.path for entry in entries if entry.summary.frames_sent is not None))
+        labelled = list(dict.fromkeys(entry.path for entry in entries if entry.waveform and entry.summary.receiver))
         options: dict[str, Any] = {"points": points, "where": where, "executor": executor, "progress": progress}
         _add_scores(findings, evaluate(labelled or listed, receivers, keep_symbols=SYMBOLS_SHOWN, **options).results)
     return findings
@@ -138,6 +138,7 @@ def _sections(findings: Findings) -> dict[str, dict[str, Plot]]:
             "evm": report.evm_figure,
             "evm-map": report.evm_map_figure,
         },
+        "Your own samples": {"nmse": report.nmse_figure, "transfer": report.transfer_figure},
         "Constellations": {"constellations": report.constellation_figure},
         "The link": {
             "evm-by-subcarrier": report.evm_by_subcarrier_figure,

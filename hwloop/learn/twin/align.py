@@ -220,7 +220,7 @@ class Alignment:
         shared = np.zeros(len(readings))
         if locked:
             # Each recorded point has a phase of its own, which is not noise.
-            points = np.array([track.piece.identity[:2] for track in self.tracks])
+            points = np.array([(track.piece.origin.seed, track.piece.origin.point) for track in self.tracks])
             means = np.array([np.exp(1j * each.phase).mean() for each in readings])
             shared = np.angle((points[:, None] == points).all(axis=-1) @ means)
             readings = [

@@ -152,6 +152,8 @@ def _numbers(name: str, values: ArrayLike) -> Array:
 
 def _recording(name: str, values: ArrayLike) -> Array:
     signal = _numbers(name, values)
+    if signal.ndim and signal.size == max(signal.shape):  # A MATLAB column, or the one repeat of a pair.
+        signal = signal.reshape(-1)
     if signal.ndim != 1:
         raise InputError(
             f"{name} must be 1-D, and has the shape {signal.shape}. Flatten it, or join I and Q as I + 1j * Q."

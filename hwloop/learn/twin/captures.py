@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from hwloop.arrays import decibels
+from hwloop.arrays import Array, decibels
 from hwloop.bench.config import Bench
-from hwloop.bench.loading import bench_from_table
+from hwloop.bench.loading import bench_from_table, load_bench
 from hwloop.capture.intervals import error_free_bound
 from hwloop.capture.reader import open_capture
 from hwloop.capture.rows import frame_rows
@@ -21,6 +21,7 @@ from hwloop.files import require_new
 from hwloop.inputs import takes_paths
 from hwloop.learn.twin.bench import BenchTwin, fit_sources, weights_path
 from hwloop.learn.twin.figures import Figures
+from hwloop.learn.twin.pairs import pair_source, replayed_nmse_db
 from hwloop.learn.twin.pieces import Source
 from hwloop.phy.detectors import best_receiver
 from hwloop.phy.identity import Stream
@@ -31,6 +32,7 @@ from hwloop.run.runner import running
 
 MOST_POINTS = 64
 _CHECK_SAMPLES = 2**20
+_MOST_REPEATS = 16
 _NEGLIGIBLE_DB = -55.0
 _EVM_TO_MENTION_DB, _ERROR_TO_MENTION_DB, _DRIFT_TO_MENTION_DB = 0.5, 3.0, 0.5
 
@@ -50,6 +52,8 @@ class Score(Result):
     receiver: str | None
     frames_sent: int | None
     frames_lost: int | None
+    nmse_db: float | None = None
+    """For pairs, in place of EVM and BER."""
 
 
 @dataclass
@@ -63,7 +67,9 @@ class Comparison(Result):
 
     @property
     def agrees(self) -> bool:
-        recorded, twin = self.recorded.evm_db, self.twin.evm_db
+        recorded, twin = (
+            score.evm_db if score.nmse_db is None else score.nmse_db for score in (self.recorded, self.twin)
+        )
         if recorded is None or twin is None:
             return False
         return abs(max(twin, _NEGLIGIBLE_DB) - max(recorded, _NEGLIGIBLE_DB)) <= _EVM_TO_MENTION_DB
@@ -109,7 +115,10 @@ def fit_captures(
                     "Give fewer captures, or choose with --points."
                 )
             recorded |= {place: summarise_point(point) for place, point in chosen.items()}
-            sources |= {place: Source.of_point(path, point) for place, point in chosen.items()}
+            for place, point in chosen.items():
+                sources[place] = (
+                    pair_source(path, point, len(sources)) if point.has_pairs else Source.of_point(path, point)
+                )
             simulated &= capture.simulated
     sources = _poolable(sources, recorded)
     twin = fit_sources(list(sources.values()), simulated)
@@ -117,7 +126,11 @@ def fit_captures(
     first, comparisons = next(iter(sources.values())), []
     for place, source in sources.items():
         as_recorded = Score(*(recorded[place][each.name] for each in fields(Score)))
-        replayed = _replay(_set_like(twin, first, source), _CHECK_SAMPLES // len(sources))
+        bench = _set_like(twin, first, source)
+        if source.own_samples is None:
+            replayed = _replay(bench, _CHECK_SAMPLES // len(sources))
+        else:
+            replayed = _replay_pairs(bench, source.own_samples, _CHECK_SAMPLES // len(sources))
         comparisons.append(Comparison(*place, as_recorded, replayed))
     weights = twin.save(out, force)
     warnings = _warnings(twin.figures, comparisons)
@@ -153,7 +166,9 @@ def _poolable(sources: dict[_Place, Source], recorded: Mapping[_Place, PointSumm
 def _set_like(twin: BenchTwin, first: Source, source: Source) -> Bench:
     """The twin at the setting at which `source` was recorded."""
     table = twin.bench.table()
-    table["waveform"] = source.table["waveform"]
+    table["waveform"] = (
+        source.waveform.model_dump(exclude_none=True) if source.own_samples is not None else source.table["waveform"]
+    )
     for key in ("tx_gain_db", "rx_gain_db"):
         table["radio"][key] += source.setting("radio", key, 0) - first.setting("radio", key, 0)
     if "drive" in table:
@@ -184,6 +199,12 @@ def _replay(bench: Bench, samples: int) -> Score:
     return Score(evm_db, ber, bound, bit_errors, bits, best_receiver(layout), count, count - found)
 
 
+def _replay_pairs(bench: Bench, sent: Array, samples: int) -> Score:
+    repeats = int(np.clip(samples // len(sent), 1, _MOST_REPEATS))
+    nmse_db, lost = replayed_nmse_db(load_bench(bench, {"run.seed": 0}), sent, repeats)
+    return Score(None, None, None, None, None, None, frames_sent=repeats, frames_lost=lost, nmse_db=nmse_db)
+
+
 def _warnings(figures: Figures, comparisons: list[Comparison]) -> list[str]:
     warnings = []
     excess = figures.nmse_db - figures.noise_floor_db
@@ -195,7 +216,8 @@ def _warnings(figures: Figures, comparisons: list[Comparison]) -> list[str]:
     if figures.gain_drift_db > _DRIFT_TO_MENTION_DB:
         warnings.append(f"The recorded gain moves by {figures.gain_drift_db:.1f} dB rms, and the twin's is steady.")
     return warnings + [
-        f"The twin does not give the EVM of point {each.point} of {each.path}. Check that the link was steady, "
+        f"The twin does not give the {'EVM' if each.recorded.nmse_db is None else 'NMSE'} of point {each.point} of "
+        f"{each.path}. Check that the link was steady, "
         "that waveform.oversampling is 2 or more, and that pooled points differ only in waveform and drive."
         for each in comparisons
         if not each.agrees

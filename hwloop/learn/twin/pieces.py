@@ -26,6 +26,8 @@ OCCUPIED = 0.9
 """Distortion fills more of the band than the signal does, so interpolation must keep this much of it."""
 _PIECE_SAMPLES = 2**14
 _MOST_PIECES = 256
+LEAST_OWN_SAMPLES = 512
+_OWN_PARTS = 4
 
 
 class Signals(NamedTuple):
@@ -50,6 +52,8 @@ class Source:
     starts: Array
     cfo_hz: Array
     clock_ppm: Array
+    own_samples: Array | None = None
+    """The user's own samples, if each "frame" is a repeat of them."""
 
     @classmethod
     def of_point(cls, path: Path, point: Point) -> "Source":
@@ -107,6 +111,9 @@ class Piece:
     clock: float
     """Likewise: received samples per sent sample, less 1."""
     identity: tuple[int, int, int]
+    """The same for pieces that hold the same samples."""
+    origin: Stream
+    """The same for pieces of one recorded point."""
     waveform: Waveform
     level: float
     """The rms that `sent` was meant to have."""
@@ -132,24 +139,36 @@ def cut_pieces(sources: list[Source]) -> list[Piece]:
 
 def _cut(source: Source, signals: Signals, first: Source, samples: int, most: int) -> list[Piece]:
     """At `most` pieces, of about that many `samples` in all."""
-    waveform, layout = source.waveform, frame_layout(source.waveform)
-    parts = -(-layout.length // _PIECE_SAMPLES)
-    length, step = layout.length // parts, source.rate_hz / waveform.sample_rate_hz
+    waveform = source.waveform
+    own = source.own_samples
+    if own is None:
+        layout = frame_layout(waveform)
+        parts = -(-layout.length // _PIECE_SAMPLES)
+        length = layout.length // parts
+        preamble = layout.period_start + layout.repeats * len(layout.period)
+        margin = min(preamble // 3, 512)
+    else:
+        # Every repeat is the same, so it is parts of them that are held out.
+        parts = max(-(-len(own) // _PIECE_SAMPLES), min(_OWN_PARTS, len(own) // LEAST_OWN_SAMPLES))
+        length = preamble = len(own) // parts
+        margin = min(length // 8, 256)
+    step = source.rate_hz / waveform.sample_rate_hz
     count = min(max(1, samples // length), most, parts * len(source.numbers))
     rows = np.linspace(0, len(source.numbers) - 1, count).round().astype(int)
     clock = 1 / (1 + 1e-6 * float(np.median(source.clock_ppm))) - 1
     context = waveform.prefix + 16 * waveform.oversampling + 48
-    preamble = layout.period_start + layout.repeats * len(layout.period)
     drive = source.drive / first.drive
     gain = 10 ** ((first.setting("radio", "rx_gain_db", 0) - source.setting("radio", "rx_gain_db", 0)) / 20)
     pieces = []
     for index, row in enumerate(rows.tolist()):
-        number, offset = int(source.numbers[row]), index % parts * length
+        number = int(source.numbers[row])
+        part = index % parts if own is None or count >= parts else index * parts // count
+        offset = part * length
         sent = signals.sent(number)[offset : offset + length] * np.float32(drive)
         start = source.starts[row] + (offset * (1 + clock) - context) * step
         received, clipped = _read(signals.received, start, step, length + 2 * context)
         # On an IF the clock's error looks like a carrier offset to the receiver.
-        cfo_hz = source.cfo_hz[row] + waveform.if_hz * clock
+        cfo_hz = source.cfo_hz[row] + (waveform.if_hz * clock if own is None else 0)
         pieces.append(
             Piece(
                 sent=np.ascontiguousarray(sent.real) if waveform.is_real else sent,
@@ -158,11 +177,12 @@ def _cut(source: Source, signals: Signals, first: Source, samples: int, most: in
                 clipped=clipped,
                 cfo=float(cfo_hz / waveform.sample_rate_hz),
                 clock=clock,
-                identity=(source.stream.seed, source.stream.point, number),
+                identity=(source.stream.seed, source.stream.point, number) if own is None else (-1, len(own), part),
+                origin=source.stream,
                 waveform=waveform,
                 level=waveform.rms * drive,
                 preamble=0 if offset else min(preamble, length),
-                margin=min(preamble // 3, 512),
+                margin=margin,
             )
         )
     return pieces
