@@ -60,12 +60,14 @@ def pooled_noise(layout: Layout, measured: Array) -> Array:
 
 def known_noise(layout: Layout, residual: Array) -> tuple[Array, Array | None]:
     """From the known rows' `residual`: each group's noise as `pooled_noise` gives it, and the noise's `band_shape`."""
-    powers = power(residual)
-    noise = pooled_noise(layout, group_means(layout, powers.mean(axis=2)) + TINY)
+    groups = residual.reshape(len(residual), -1, layout.group_rows * residual.shape[2])
+    noise = pooled_noise(layout, np.vecdot(groups, groups).real / groups.shape[2] + TINY)
+    if residual.shape[2] == 1:
+        return noise, None
     fresh = slice(layout.preamble_rows, None)
     by_row = np.repeat(noise, layout.group_rows, axis=1)[:, fresh]
     quiet = by_row <= np.median(by_row, axis=1, keepdims=True)
-    return noise, band_shape(powers[:, fresh][quiet] / by_row[quiet, None])
+    return noise, band_shape(power(residual[:, fresh][quiet]) / by_row[quiet, None])
 
 
 def payload_noise(layout: Layout, misfit: Array, strength: Array, quiet: Array) -> Array:
@@ -85,8 +87,8 @@ def steady_variation(layout: Layout, symbols: Array, residual: Array, channel: A
     quiet = np.clip(quiet, known.min(axis=1, keepdims=True), known.max(axis=1, keepdims=True))
     payload = _steady_payload_noise(layout, symbols, channel, quiet, colour)
     spread = None
-    frames, rows = np.nonzero(np.repeat(payload > 2 * quiet, layout.group_rows, axis=1)[:, : symbols.shape[1]])
-    if len(frames) and layout.modem.alpha == 1:
+    if (raised := payload > 2 * quiet).any() and layout.modem.alpha == 1 and layout.modem.carriers > 1:
+        frames, rows = np.nonzero(np.repeat(raised, layout.group_rows, axis=1)[:, : symbols.shape[1]])
         received, gains, points = symbols[frames, rows], channel[frames], layout.constellation
         left = received - gains * points.take(nearest_labels(received * gains.conj() / (power(gains) + TINY), points))
         spread = interference_shape(left, quiet[frames, 0], colour)
@@ -98,7 +100,8 @@ def _steady_payload_noise(layout: Layout, symbols: Array, channel: Array, quiet:
     whiten = np.ones(1, np.float32) if colour is None else 1 / colour
     strength = (power(channel) * whiten)[:, None]
     if layout.modem.alpha < 1:
-        return _noise_from_power(layout, power(symbols) @ np.resize(whiten, channel.shape[1]), strength, quiet)
+        energies = np.vecdot(symbols, symbols).real if colour is None else power(symbols) @ whiten
+        return _noise_from_power(layout, energies, strength, quiet)
     misfit = _distances(layout, symbols, channel.conj() / (power(channel) + TINY), strength[:, 0])
     ratios = misfit / _expected_misfit(layout, strength, quiet)
     # Payload may be distorted more than pilots are. That is no burst.
