@@ -53,27 +53,28 @@ def fit_rows(
     moves = np.zeros(len(received), bool) if change is None else (change != 1).any(axis=(1, 2))
     outputs = received.copy()
     variance: Array = np.empty(received.shape, np.float32)
-    own, other = np.zeros((2, *received.shape), np.complex64)
+    own, other, pseudo = np.zeros((3, *received.shape), np.complex64)
     with one_blas_thread():
         for chosen in filter(np.any, (~moves, moves)):
             inputs = layout, received[chosen], pilot_outputs[chosen], pilots[chosen]
             link = Measured(measured.channel[chosen], measured.noise_variance[chosen], measured.variation[chosen])
             if chosen is not moves:
-                own[chosen], other[chosen], variance[chosen] = _under_varying_noise(*inputs, link, image)
+                fitted = _under_varying_noise(*inputs, link, image)
+                own[chosen], other[chosen], variance[chosen], pseudo[chosen] = fitted
                 continue
             if image:
                 outputs[chosen], link = _without_images(*inputs, link)
             own[chosen] = 1 / link.channel[:, None]
             noise = link.variation.rows(slice(received.shape[1])).steadied_noise(link.noise_variance)
             variance[chosen] = noise / power(link.channel)[:, None]
-    own, other, variance = (values.reshape(-1, waveform.carriers) for values in (own, other, variance))
-    return Equaliser(own, other, variance, np.zeros_like(own)), outputs.reshape(-1, 1, waveform.carriers)
+    equaliser = Equaliser(*(values.reshape(-1, waveform.carriers) for values in (own, other, variance, pseudo)))
+    return equaliser, outputs.reshape(-1, 1, waveform.carriers)
 
 
 def _under_varying_noise(
     layout: Layout, received: Array, pilot_outputs: Array, pilots: Array, measured: Measured, image: bool
-) -> tuple[Array, Array, Array]:
-    """The steady fit's `own`, `other` and `variance`, which broadcast to `received`.
+) -> tuple[Array, ...]:
+    """The fields of the steady fit's `Equaliser`, which broadcast to `received`.
 
     Sync took the image for noise, so the noise is measured again without it.
     """
@@ -88,7 +89,8 @@ def _under_varying_noise(
     unit = np.ones(len(gains), np.float32)
     variation = steady_variation(layout, equaliser.apply(received) * gains[:, None], residual, gains, unit)
     noise = variation.rows(slice(received.shape[1])).noise(unit)
-    return equaliser.own[:, None], equaliser.other[:, None], equaliser.variance[:, None] * noise
+    moments = (values[:, None] * noise for values in (equaliser.variance, equaliser.pseudo_variance))
+    return equaliser.own[:, None], equaliser.other[:, None], *moments
 
 
 def _without_images(

@@ -5,6 +5,7 @@ fit is undone, what is left no longer depends on that phase.
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -46,10 +47,20 @@ class Equaliser:
 
     def llrs(self, estimates: Array, points: Array) -> Array:
         """Exact LLRs `(frames, symbols, carriers, bits)` for what `apply` gave."""
-        if self.own.shape[-1] > 1 or not self.pseudo_variance.any():
+        if self.own.shape[-1] > 1:
             return exact_llrs(estimates, self.variance[:, None], points)
-        frames = zip(estimates, self.variance[:, 0], self.pseudo_variance[:, 0], strict=True)
-        return np.stack([_llrs_in_improper_noise(*frame, points) for frame in frames])
+        # Neighbours with the same noise go through together, and so do those whose noise is circular.
+        pseudo = self.pseudo_variance[:, 0]
+        changes = (np.diff(pseudo) != 0) | (np.diff(self.variance[:, 0]) != 0) & (pseudo[1:] != 0)
+        edges = np.flatnonzero(np.r_[True, changes, True]).tolist()
+        return np.concatenate(
+            [
+                _llrs_in_improper_noise(estimates[first:stop], self.variance[first, 0], pseudo[first], points)
+                if pseudo[first]
+                else exact_llrs(estimates[first:stop], self.variance[first:stop, None], points)
+                for first, stop in pairwise(edges)
+            ]
+        )
 
     def with_mirror_noise(self) -> "Equaliser":
         """For OFDM, where undoing the image leaves a carrier's noise correlated with its mirror's.
