@@ -26,6 +26,13 @@ _LAST_DIGITS = {"train": (0, 3, 4, 5, 6, 7, 8, 9), "validation": (1,), "test": (
 """Of the frame number. A payload is then in the same split in every file, and three frames fill all the splits."""
 
 
+def in_splits(numbers: Array, *names: str) -> Array:
+    """Which of those numbers belong to any of the splits."""
+    if unknown := [name for name in names if name not in _LAST_DIGITS]:
+        raise InputError(f"split = {unknown[0]!r}: must be one of {', '.join(_LAST_DIGITS)}.")
+    return np.isin(numbers % 10, [digit for name in names for digit in _LAST_DIGITS[name]])
+
+
 def path_list(paths: Paths) -> list[Path]:
     """Each file once, however often and by whatever names it was given."""
     listed = [file_path(paths)] if isinstance(paths, str | PathLike) else [file_path(path) for path in paths]
@@ -122,10 +129,7 @@ class FrameSet:
 
     def split(self, *names: str) -> "FrameSet":
         """The frames in any of those splits: `train` (80%), `validation`, `test` (10% each) or `all`."""
-        if unknown := [name for name in names if name not in _LAST_DIGITS]:
-            raise InputError(f"split = {unknown[0]!r}: must be one of {', '.join(_LAST_DIGITS)}.")
-        digits = [digit for name in names for digit in _LAST_DIGITS[name]]
-        return FrameSet(tuple(source.only(np.isin(source.numbers % 10, digits)) for source in self.sources))
+        return FrameSet(tuple(source.only(in_splits(source.numbers, *names)) for source in self.sources))
 
     def for_training(self) -> tuple["FrameSet", "FrameSet", "FrameSet"]:
         """The frames to train, validate and test on. Raises `InputError` if there are too few."""
