@@ -115,6 +115,7 @@ def _score_cells(score: Score) -> dict[str, str]:
     if score.ber:
         ber["95% interval"] = " to ".join(number(bound, ".2e") for bound in score.ber_ci)
     figures = {"EVM (dB)": _number(score.quotable_evm_db), "BMI": _number(score.bmi, ".3f")}
+    figures["Net Mbit/s"] = "" if score.rate_bps is None else f"{score.rate_bps / 1e6:.4g}"
     return cells | ber | {"Errors": f"{score.bit_errors:,}"} | figures
 
 
@@ -140,7 +141,15 @@ def _results(findings: Findings) -> Iterator[str]:
     """A row for each receiver. A point's own figures stand in the first of its rows."""
     excluded = any(score.frames_excluded for entry in findings.entries for score in entry.scores.values())
     link = ["Samples", "Rate (MS/s)", "Frames", "Lost", "SNR (dB)", "Link EVM (dB)", *_PAIR_COLUMNS]
-    scored = [*(["Frames scored"] if excluded else []), "BER", "95% interval", "Errors", "EVM (dB)", "BMI"]
+    scored = [
+        *(["Frames scored"] if excluded else []),
+        "BER",
+        "95% interval",
+        "Errors",
+        "Net Mbit/s",
+        "EVM (dB)",
+        "BMI",
+    ]
     rows = []
     for entry in findings.entries:
         scores = entry.scores if entry.summary.frames_found else {}

@@ -1,15 +1,13 @@
 """Scoring captures, and writing their report."""
 
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from hwloop import report
-from hwloop.capture.baselines import CLASSICAL
 from hwloop.capture.reader import open_capture
 from hwloop.capture.scoring import Score
 from hwloop.capture.selection import PointChoice, reusable, select_points
@@ -19,7 +17,7 @@ from hwloop.errors import InputError
 from hwloop.executor import Executor
 from hwloop.files import replacing, require_new
 from hwloop.inputs import takes_paths
-from hwloop.modelfile import read_model
+from hwloop.modelfile import ModelFile
 from hwloop.report.constellations import SYMBOLS_SHOWN
 from hwloop.report.findings import CaptureFile, Entry, Findings, short_names, telling_keys
 from hwloop.report.labels import is_number
@@ -27,7 +25,8 @@ from hwloop.report.page import render_page
 from hwloop.report.parts import NothingToDraw
 from hwloop.report.style import Plot, figure_paths, save_figure
 from hwloop.results import Progress, Result
-from hwloop.studies.evaluation import Choice, evaluate
+from hwloop.studies.evaluation import evaluate
+from hwloop.studies.receivers import Choices, load_receivers
 
 FIGURE_FORMATS = "pdf", "png", "svg"
 
@@ -45,7 +44,7 @@ class Reported(Result):
 @takes_paths()
 def collect_findings(
     paths: Paths,
-    receivers: Iterable[Choice] | str | PathLike[str] | None = None,
+    receivers: Choices = None,
     *,
     x: str | None = None,
     points: PointChoice = None,
@@ -72,28 +71,29 @@ def collect_findings(
     if findings.keys and all(is_number(entry.value(findings.keys[0])) for entry in entries) and len(files) > 1:
         entries.sort(key=lambda entry: entry.value(findings.keys[0]))
 
-    if receivers or any(entry.summary.bits for entry in entries):
+    if (loaded := load_receivers(receivers)) or any(entry.summary.bits for entry in entries):
         labelled = list(dict.fromkeys(entry.path for entry in entries if entry.waveform and entry.summary.receiver))
         options: dict[str, Any] = {"points": points, "where": where, "executor": executor, "progress": progress}
-        _add_scores(findings, evaluate(labelled or listed, receivers, keep_symbols=SYMBOLS_SHOWN, **options).results)
+        scores = evaluate(labelled or listed, loaded, keep_symbols=SYMBOLS_SHOWN, **options).results
+        _add_scores(findings, scores, {each.name: each.model for each in loaded if each.model is not None})
     return findings
 
 
-def _add_scores(findings: Findings, scores: list[Score]) -> None:
+def _add_scores(findings: Findings, scores: list[Score], models: dict[str, ModelFile]) -> None:
     asked = list(dict.fromkeys(score.receiver for score in scores))
     names = dict(zip(asked, short_names(asked), strict=True))
     by_place = {(entry.path, entry.index): entry for entry in findings.entries}
     for score in scores:
         by_place[Path(score.path).resolve(), score.point].scores[names[score.receiver]] = score
     findings.receivers = list(names.values())
-    findings.models = {name: read_model(given) for given, name in names.items() if given not in CLASSICAL}
+    findings.models = {names[given]: model for given, model in models.items()}
 
 
 @takes_paths(folders=["figures"])
 def write_report(
     paths: Paths,
     out: str | Path,
-    receivers: Iterable[Choice] | str | PathLike[str] | None = None,
+    receivers: Choices = None,
     *,
     figures: str | Path | None = None,
     figure_format: str = "pdf",
