@@ -52,6 +52,15 @@ def test_marked_samples_align_to_the_noise_whatever_they_are(rng, kind, snr_db):
         assert snr_db < 30 or placement.clock == pytest.approx(40e-6, abs=2e-6)
 
 
+@pytest.mark.parametrize("length", [3000, 100_000])
+def test_a_high_tone_under_a_far_clock(rng, length):
+    sent = (0.2 * np.exp(2j * np.pi * 0.3 * np.arange(length))).astype(np.complex64)
+    marked = Marked(sent, is_real=False)
+    recording = channel(marked.burst(2), rng, noise=4e-5, cfo=-0.25, ppm=-900, tail=1000)
+    errors = [error_db(sent, received, 4e-5) for _, received in marked.find(recording, 2, 1.0, Phase(is_real=False))]
+    assert errors == pytest.approx([0, 0], abs=0.4)
+
+
 def test_a_marker_peaks_no_higher_than_the_samples(rng):
     pulse = np.zeros(500, np.complex64)
     pulse[100] = 0.5

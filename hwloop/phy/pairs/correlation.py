@@ -14,6 +14,7 @@ _ALL_BUT_EQUAL = 0.9
 """A narrow signal has too few degrees of freedom to give evidence, so it must explain this part of the power."""
 _AS_GOOD = 0.7
 _EVEN = 0.1
+_QUIETEST = 1e-4
 _FINE = 4
 """Lags tried to a sample. A real signal's correlation can swing from one sign to the other within one."""
 
@@ -110,6 +111,10 @@ def _first_peak(piece: Array, window: Array, period: int) -> int:
     size = fft.next_fast_len(len(window))
     correlation = fft.ifft(fft.fft(window, size) * fft.fft(piece, size).conj())
     strength = np.abs(correlation[: len(window) - len(piece) + 1])
+    # Against the energy at each place, so that a loud part does not outweigh the true one.
+    running = np.concatenate([[0], np.cumsum(power(window), dtype=float)])
+    energy = running[len(piece) :] - running[: -len(piece)]
+    strength /= np.sqrt(energy + _QUIETEST * energy.max() + TINY)
     first = int(np.argmax(strength >= _AS_GOOD * strength.max()))
     return first + int(strength[first : first + max(1, period // 2)].argmax())
 

@@ -27,6 +27,7 @@ _FREEDOM = 256
 """The least product of a marker's length and its bandwidth."""
 _UNEVEN = 4.0
 _SHORTEST = 1024
+_LONGEST = 8192
 _SEARCH = 2**13
 _REACH = 16
 _EXPECTED = 12.0
@@ -53,7 +54,8 @@ class Marked:
         self.sent = sent
         self.is_real = is_real
         self.marker = _marker(sent, is_real)
-        self._centre = _timing_centre(self.marker, is_real)
+        self._frequency = 0.0 if is_real else _mean_frequency(self.marker)
+        self._centre = _timing_centre(self.marker, self._frequency)
         self.period = len(self.marker) + len(sent) + 2 * SILENCE
 
     def length(self, repeats: int) -> int:
@@ -125,8 +127,10 @@ class Marked:
         placement = replace(earlier, start=first.centre).with_step(distance / self.period).moved(lead)
         if self.is_real:
             return Repeat(placement, placement.read(recording, len(self.sent)))
-        spare = (second.turns - first.turns - earlier.cfo * distance + 0.5) % 1 - 0.5
-        placement = replace(placement, cfo=earlier.cfo + spare / distance)
+        # The clock moves a marker's frequencies too, and the search took that for part of the carrier offset.
+        rough = earlier.cfo - self._frequency * (1 / placement.step - 1 / earlier.step)
+        spare = (second.turns - first.turns - rough * distance + 0.5) % 1 - 0.5
+        placement = replace(placement, cfo=rough + spare / distance)
         received = placement.read(recording, len(self.sent))
         at_start = first.turns + placement.cfo * (placement.start - first.centre)
         markers = (first.strength + second.strength) * complex(phasor(at_start))
@@ -155,13 +159,17 @@ def _scatter(values: Array) -> float:
     return 1.5 * float(np.median(np.abs(values - np.median(values))))
 
 
-def _timing_centre(marker: Array, is_real: bool) -> float:
-    """The sample whose delay a correlation gives, if a clock offset stretches the marker."""
-    bins = fft.fft(marker)
-    cycles = fft.fftfreq(len(marker))
-    if not is_real:  # What all its frequencies share is taken for the carrier's phase.
-        cycles -= np.average(cycles, weights=power(bins))
-    return float(np.average(np.arange(len(marker)), weights=power(fft.ifft(bins * cycles))))
+def _mean_frequency(marker: Array) -> float:
+    return float(np.average(fft.fftfreq(len(marker)), weights=power(fft.fft(marker))))
+
+
+def _timing_centre(marker: Array, frequency: float) -> float:
+    """The sample whose delay a correlation gives, if a clock offset stretches the marker.
+
+    What a delay does at its mean `frequency` is taken for the carrier's phase.
+    """
+    slopes = fft.ifft(fft.fft(marker) * (fft.fftfreq(len(marker)) - frequency))
+    return float(np.average(np.arange(len(marker)), weights=power(slopes)))
 
 
 def _marker(sent: Array, is_real: bool) -> Array:
@@ -170,13 +178,21 @@ def _marker(sent: Array, is_real: bool) -> Array:
     low, high = np.clip(occupied_band(sent, is_real=is_real), lowest, _HIGHEST)
     width = max(high - low, _NARROWEST)
     low = min(max((low + high - width) / 2, lowest), _HIGHEST - width)
-    length = max(_SHORTEST, 2 ** math.ceil(math.log2(_FREEDOM / width - 1)))
-    cycles = fft.fftfreq(length)
-    in_band = (cycles >= low) & (cycles <= low + width) & (cycles != 0)
-    # Shaped like the samples, it has the delay that suits them best on a link with echoes. Even so, it stays wide.
     density = spectrum(sent)
-    density = np.interp(cycles, fft.fftshift(fft.fftfreq(len(density))), density) * in_band
-    shape = in_band * np.sqrt(np.clip(density / (density[in_band].mean() + TINY), 1 / _UNEVEN, _UNEVEN))
+
+    def shaped(length: int) -> Array:
+        """Like the samples, so that its delay suits them on a link with echoes, but never far from flat."""
+        cycles = fft.fftfreq(length)
+        in_band = (cycles >= low) & (cycles <= low + width) & (cycles != 0)
+        powers = np.interp(cycles, fft.fftshift(fft.fftfreq(len(density))), density)
+        limited: Array = np.clip(powers / (powers[in_band].mean() + TINY), 1 / _UNEVEN, _UNEVEN) * in_band
+        return limited
+
+    powers = shaped(_LONGEST)
+    even_width = powers.mean() ** 2 / (powers**2).mean()
+    wanted = np.clip(_FREEDOM / even_width, _SHORTEST, _LONGEST)
+    length = 2 ** math.ceil(math.log2(wanted))
+    shape = np.sqrt(shaped(length))
     turns = np.random.Generator(np.random.PCG64(0)).random(length)
     marker = fft.ifft(shape * phasor(turns))
     for _ in range(8):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain, islice
 
 import numpy as np
 from scipy import fft
@@ -21,7 +22,7 @@ _OVERHANG = 1.0
 """By how many samples a repeat may reach beyond the recording's ends and be whole."""
 _SAME_PLACE = 0.25
 _STRETCHES = 32
-_SHORTEST_STRETCH = 256
+_SHORTEST_STRETCH = 64
 
 
 class Unmarked:
@@ -39,15 +40,14 @@ class Unmarked:
     def repeats(self) -> Iterator[Repeat]:
         """Each whole repeat, whether they are back to back or apart."""
         for piece in self._pieces():
-            usual = None
-            for placement in self._placements(piece):
-                received = placement.read(self._recording, len(self.sent))
-                strengths = _strengths(self.sent, received)
-                usual = strengths if usual is None else usual
-                if not _is_cut_short(strengths, usual):
-                    yield self._phase.turn(Repeat(placement, received), self.sent)
-            if usual is not None:
-                return
+            found = (Repeat(place, place.read(self._recording, len(self.sent))) for place in self._placements(piece))
+            if not (first_two := list(islice(found, 2))):
+                continue
+            usual = np.max([_strengths(self.sent, repeat.received) for repeat in first_two], axis=0)
+            for repeat in chain(first_two, found):
+                if not _is_cut_short(_strengths(self.sent, repeat.received), usual):
+                    yield self._phase.turn(repeat, self.sent)
+            return
 
     def part(self) -> tuple[Array, Repeat] | None:
         """Where `repeats` found none: the most of the sent samples that the recording holds, and what came of them.
@@ -170,10 +170,10 @@ def _strengths(sent: Array, received: Array) -> Array:
 
 
 def _is_cut_short(strengths: Array, usual: Array) -> bool:
-    """Whether the source stopped within a repeat, to judge by the `usual` strengths of one."""
+    """Whether the source started or stopped within a repeat, to judge by the `usual` strengths of one."""
     strong = usual > usual.mean() / 2
     ratios = strengths[strong] / usual[strong]
-    return bool(len(ratios) and ratios[-1] < np.median(ratios) / 4)
+    return bool(len(ratios) and min(ratios[0], ratios[-1]) < np.median(ratios) / 4)
 
 
 def _holds_both_turns(sent: Array, received: Array, seam: int) -> bool:
