@@ -1,5 +1,6 @@
 """`hwloop generate`, `import` and `export`."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +10,7 @@ from hwloop.cli.app import BenchName, Force, FrameCount, Json, Points, Seed, Set
 from hwloop.cli.completion import complete_bench
 from hwloop.cli.display import print_json, progress_bar
 from hwloop.cli.summaries import print_summary, showing_failures
+from hwloop.errors import InputError
 
 Dtype = Annotated[
     str | None, typer.Option("--dtype", help="The type of raw samples: cf32, ci16, rf32, ... Default: from the suffix.")
@@ -67,6 +69,16 @@ def import_(
         typer.Option(metavar="HZ", help="Its sample rate, such as 20e6. Default: the file's, or the bench's."),
     ] = None,
     channel: Annotated[str | None, typer.Option(metavar="NAME", help="One of its channels, or two as I,Q.")] = None,
+    sent: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The samples that were played. They are aligned with it as pairs."),
+    ] = None,
+    sent_rate: Annotated[
+        float | None,
+        typer.Option(metavar="HZ", help="Their rate. Default: the file's, the bench's or the recording's."),
+    ] = None,
+    sent_dtype: Annotated[str | None, typer.Option(help="As --dtype, for --sent.")] = None,
+    sent_channel: Annotated[str | None, typer.Option(metavar="NAME", help="As --channel, for --sent.")] = None,
     seed: Annotated[int | None, typer.Option(help="The seed that it was sent with. Default: run.seed.")] = None,
     out: Annotated[
         Path | None, typer.Option("--out", "-o", help="The HDF5 file to write. Default: captures/FILE.h5.")
@@ -80,7 +92,14 @@ def import_(
     """Turn a recording into a capture, or run sync on a capture again."""
     from hwloop.bench.keys import parse_assignments
     from hwloop.exchange.importing import import_recording
+    from hwloop.exchange.own_samples import read_samples
 
+    if sent is None and (sent_dtype or sent_channel):
+        raise InputError("--sent-dtype and --sent-channel say how to read your own samples. Give --sent too.")
+    try:
+        played = sent and read_samples(sent, dtype=sent_dtype, channel=sent_channel, rate_hz=sent_rate)
+    except InputError as error:
+        raise InputError(re.sub(r"--(?=(dtype|channel)\b)", "--sent-", str(error))) from None
     chosen = chosen_bench(bench, settings, seed=seed) if bench else None
     overrides = None if bench else parse_assignments(settings or []) | ({} if seed is None else {"run.seed": seed})
     out = out or Path("captures") / f"{file.stem}.h5"
@@ -92,6 +111,8 @@ def import_(
             dtype=dtype,
             rate_hz=rate,
             channel=channel,
+            sent=played,
+            sent_rate_hz=sent_rate,
             overrides=overrides,
             points=points,
             where=parse_assignments(where or []),

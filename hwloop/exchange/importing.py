@@ -21,12 +21,15 @@ from hwloop.capture.schema import REPEAT, point_name
 from hwloop.capture.selection import PointChoice
 from hwloop.capture.summary import LinkError, Summary, summarise
 from hwloop.errors import InputError
+from hwloop.exchange.own_samples import read_samples
+from hwloop.exchange.pairing import require_findable, store_pairs
 from hwloop.exchange.recording import Recording
 from hwloop.exchange.sources import Source, open_source
 from hwloop.exchange.storing import PointImport, store_point
 from hwloop.files import require_space
 from hwloop.inputs import takes_paths
 from hwloop.phy.identity import Stream
+from hwloop.phy.pairs.sent import Sent
 from hwloop.results import Progress
 
 log = logging.getLogger("hwloop")
@@ -44,6 +47,8 @@ def import_recording(
     dtype: str | None = None,
     rate_hz: float | None = None,
     channel: str | None = None,
+    sent: Any = None,
+    sent_rate_hz: float | None = None,
     overrides: Mapping[str, Any] | None = None,
     points: PointChoice = None,
     where: Mapping[str, Any] | None = None,
@@ -55,21 +60,22 @@ def import_recording(
     `channel` names one of the file's signals, or two as `"I,Q"`. `rate_hz` defaults to the file's, then to the
     waveform's. Given a capture, sync runs again with its stored bench unless there is a `bench`; `points` and
     `where` keep only some of its points, which are numbered afresh. `overrides` changes either bench.
+    `sent` is a file or a vector of the samples that were played, which are then sought in place of frames and stored as
+    pairs. Their rate is `sent_rate_hz`, or else their file's, the bench's or the recording's.
     If no frame is found, `LinkError` says why and nothing is written.
     """
     source = Path(source)
     bench = None if bench is None else load_bench(bench, {**(overrides or {}), "sweep": None})
     if rate_hz is not None and not 0 < rate_hz < math.inf:
         raise InputError(f"--rate {rate_hz:g}: must be a number of samples per second, above 0.")
-    complex_link = bench is not None and not bench.waveform.is_real
+    own = _own_samples(sent, sent_rate_hz, bench)
+    complex_link = bench is not None and not bench.waveform.is_real if own is None else not own.is_real
     with interruptible(), open_source(source, dtype, channel, complex_link, points, where) as opened:
         if not (total := sum(recording.length for recording in opened.recordings)):
             raise InputError(f"{source} holds no samples.")
-        planned = [_plan(source, opened, index, bench, overrides, rate_hz) for index in range(len(opened.recordings))]
-        for point in planned:
-            point.receiver()  # It refuses a rate that cannot hold the waveform, before anything is written.
-        sizes = (rows.stored_bytes(point.bench, point.recording.length, point.rate_hz) for point in planned)
-        require_space(Path(path), sum(sizes))
+        indices = range(len(opened.recordings))
+        planned = [_plan(source, opened, index, bench, overrides, rate_hz, own) for index in indices]
+        require_space(Path(path), _checked_size(source, planned, own))
         done = 0
 
         def advance(samples: int) -> None:
@@ -81,7 +87,10 @@ def import_recording(
         with claim(path) as paths:
             require_free(paths, force)
             with write_whole_capture(paths, source=source.name, **_description(opened, planned)) as writer:
-                problems = [store_point(writer, point, advance) for point in planned]
+                if own is None:
+                    problems = [store_point(writer, point, advance) for point in planned]
+                else:
+                    problems = store_pairs(writer, planned, own, advance)
                 if all(problems):
                     raise LinkError(str(problems[0]))
             with open_capture(paths.target) as capture:
@@ -89,6 +98,29 @@ def import_recording(
     if all(point.problem for point in summary.points):
         summary.require_success()
     return summary
+
+
+def _own_samples(sent: Any, rate_hz: float | None, bench: Bench | None) -> Sent | None:
+    if sent is None:
+        if rate_hz is not None:
+            raise InputError("--sent-rate is the rate of your own samples. Give --sent too.")
+        return None
+    own = read_samples(sent, rate_hz=rate_hz) if isinstance(sent, str | Path) else Sent.of(sent, rate_hz)
+    return own if own.rate_hz or bench is None else Sent.of(own, bench.waveform.sample_rate_hz)
+
+
+def _checked_size(path: Path, points: list[PointImport], sent: Sent | None) -> int:
+    """About how many bytes the capture takes. What cannot be imported is refused here, before anything is written."""
+    if sent is not None:
+        require_findable(sent, points)
+        return sum(rows.stored_bytes(None, 2 * point.recording.length, point.rate_hz) for point in points)
+    for point in points:
+        if point.earlier and point.earlier.has_pairs:
+            raise InputError(
+                f"{path} holds pairs of your own samples, and no frames. To align them again, give --sent."
+            )
+        point.receiver()  # It refuses a rate that cannot hold the waveform.
+    return sum(rows.stored_bytes(point.bench, point.recording.length, point.rate_hz) for point in points)
 
 
 def _description(source: Source, points: list[PointImport]) -> dict[str, Any]:
@@ -110,6 +142,7 @@ def _plan(
     given: Bench | None,
     overrides: Mapping[str, Any] | None,
     rate_hz: float | None,
+    sent: Sent | None,
 ) -> PointImport:
     origin = source.origin.points[index] if source.origin else None
     earlier = source.earlier[index] if source.earlier else None
@@ -124,7 +157,7 @@ def _plan(
     return PointImport(
         name=REPEAT if earlier and earlier.name == REPEAT else point_name(index),
         recording=recording,
-        rate_hz=_rate(path, recording, bench, rate_hz),
+        rate_hz=_rate(path, recording, bench, rate_hz, sent),
         bench=bench,
         settings=tomli_w.dumps(table),
         stream=None if seed is None else Stream(seed, origin.stream_point if origin else 0),
@@ -157,7 +190,7 @@ def _overridden(table: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str
     return table | {name: changed[name] for name in _NEEDED}
 
 
-def _rate(path: Path, recording: Recording, bench: Bench | None, given: float | None) -> float:
+def _rate(path: Path, recording: Recording, bench: Bench | None, given: float | None, sent: Sent | None) -> float:
     if given is not None:
         if recording.rate_doubt:
             log.warning(f"{path} is read as evenly sampled at {given:g} Hz, though {recording.rate_doubt}.")
@@ -171,6 +204,10 @@ def _rate(path: Path, recording: Recording, bench: Bench | None, given: float | 
         )
     if recording.rate_hz is not None:
         return recording.rate_hz
+    if sent is not None:
+        taken = f"that of the sent samples, {sent.rate_hz / 1e6:g} MS/s," if sent.rate_hz else "a nominal 1 MS/s"
+        log.info(f"{path} does not say its sample rate, so {taken} is taken. --rate changes that.")
+        return sent.rate_hz or 1e6
     if bench is None:
         raise InputError(f"{path} does not say its sample rate. Give --rate in Hz, or a --bench.")
     log.info(
