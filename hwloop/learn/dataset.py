@@ -13,9 +13,11 @@ from torch.utils.data import Dataset
 
 from hwloop.arrays import Array
 from hwloop.capture.scattered import ScatteredReader
-from hwloop.capture.selection import PointChoice
-from hwloop.capture.splits import FrameSet, Paths
+from hwloop.capture.selection import PointChoice, reusable
+from hwloop.capture.splits import FrameSet, Paths, path_list
+from hwloop.errors import InputError
 from hwloop.learn.alignment import Alignment, alignment_factors
+from hwloop.learn.pair_windows import PairWindows, pair_windows
 
 _POOL_VALUES = 2**18
 
@@ -26,6 +28,9 @@ class CaptureDataset(Dataset[tuple[Tensor, Tensor]]):
     `split` is `train`, `validation`, `test` or `all`, and goes by payload identity. Only whole frames are taken.
     Symbols stay on disk until they are asked for, and each DataLoader worker opens the files for itself. With an
     `alignment`, each frame's common gain, phase and delay are brought to that of its channel.
+
+    From pairs, an item is `window` samples (by default 256) as received and as sent, and float32 on a link that carries
+    a real signal. `split` then goes by the window's place in what was sent, so that no repeat gives a test window away.
     """
 
     def __init__(
@@ -36,7 +41,21 @@ class CaptureDataset(Dataset[tuple[Tensor, Tensor]]):
         *,
         where: Mapping[str, Any] | None = None,
         alignment: Alignment | None = None,
+        window: int | None = None,
     ) -> None:
+        self._readers: dict[tuple[int, Path], ScatteredReader] = {}
+        points = reusable(points)
+        self._windows: list[PairWindows] = []
+        if not isinstance(paths, FrameSet):
+            paths = path_list(paths)
+            self._windows = pair_windows(paths, points, where, split, window)
+        if self._windows:
+            if alignment is not None:
+                raise InputError("An alignment is for hwloop's frames, and pairs are aligned already. Leave it out.")
+            self._starts = np.cumsum([0, *map(len, self._windows)])
+            return
+        if window is not None:
+            raise InputError("window is for pairs of your own samples, and these captures hold frames. Leave it out.")
         frames = paths if isinstance(paths, FrameSet) else FrameSet.of(paths, points, where, pool=True)
         self.frames = frames.split(split)
         self.waveform, sources = self.frames.waveform, self.frames.sources
@@ -46,7 +65,6 @@ class CaptureDataset(Dataset[tuple[Tensor, Tensor]]):
         self._lengths = np.array([source.waveform.symbols for source in sources])[self._sources]
         self._starts = np.concatenate([[0], np.cumsum(self._lengths)])
         self._corrections = None if alignment is None else alignment.measure(self.frames)
-        self._readers: dict[tuple[int, Path], ScatteredReader] = {}
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -58,16 +76,25 @@ class CaptureDataset(Dataset[tuple[Tensor, Tensor]]):
         """What a DataLoader calls for a whole batch."""
         wanted = np.array([int(index) for index in indices])
         if not -len(self) <= wanted.min() <= wanted.max() < len(self):
-            raise IndexError(f"The dataset has {len(self)} symbols.")
+            raise IndexError(f"The dataset has {len(self)} items.")
         wanted %= len(self)
-        frames = np.searchsorted(self._starts, wanted, "right") - 1
-        received, sent = self._read(frames, wanted - self._starts[frames], 1)
+        if self._windows:
+            received, sent = self._read_windows(wanted)
+        else:
+            frames = np.searchsorted(self._starts, wanted, "right") - 1
+            received, sent = self._read(frames, wanted - self._starts[frames], 1)
         return list(zip(torch.from_numpy(received), torch.from_numpy(sent), strict=True))
 
     def batches(self, size: int, rng: np.random.Generator | None = None) -> Iterator[tuple[Tensor, Tensor]]:
         """Every symbol once, as `(rx, tx)` of at most `size` symbols; shuffled, given `rng`. It beats a DataLoader."""
-        order = np.arange(len(self._rows)) if rng is None else rng.permutation(len(self._rows))
+        count = len(self) if self._windows else len(self._rows)
+        order = np.arange(count) if rng is None else rng.permutation(count)
         if not len(order):
+            return
+        if self._windows:
+            for batch in np.array_split(order, -(-count // size)):
+                rx, tx = map(torch.from_numpy, self._read_windows(batch))
+                yield rx, tx
             return
         # Whole frames are read a pool at a time, and their symbols are mixed within it.
         pools = -(-len(self) * self.waveform.carriers // _POOL_VALUES)
@@ -97,6 +124,18 @@ class CaptureDataset(Dataset[tuple[Tensor, Tensor]]):
         if self._corrections is not None:
             received *= alignment_factors(self.waveform, *(values[frames] for values in self._corrections))[:, None]
         return received.reshape(-1, shape[1]), self._points.take(labels).reshape(-1, shape[1])
+
+    def _read_windows(self, items: Array) -> tuple[Array, Array]:
+        """Those items of pairs, as received and as sent, `(len(items), window)`."""
+        owners = np.searchsorted(self._starts, items, "right") - 1
+        received, sent = np.empty((2, len(items), self._windows[0].window), np.complex64)
+        for index in set(owners.tolist()):
+            windows = self._windows[index]
+            own = owners == index
+            received[own], sent[own] = windows.read(self._reader(windows.path), items[own] - self._starts[index])
+        if all(windows.is_real for windows in self._windows):
+            return received.real.copy(), sent.real.copy()
+        return received, sent
 
     def _reader(self, path: Path) -> ScatteredReader:
         key = os.getpid(), path  # A forked worker must not share its parent's place in the file.
