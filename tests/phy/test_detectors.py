@@ -1,4 +1,5 @@
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -107,6 +108,27 @@ def test_id_knows_when_it_is_stuck(rng, modulation, alpha, ebn0_db):
     iterative, linear = (detectors.detect(name, *arguments) for name in ("id", "linear"))
     assert ber(iterative, labels) > 0.01
     assert bmi(iterative, labels) > bmi(linear, labels)
+
+
+@pytest.mark.parametrize(
+    ("modulation", "alpha", "carriers", "ebn0_db", "echo"),
+    [
+        ("qpsk", 0.85, 48, 0.5, 0),
+        ("qpsk", 0.7, 128, 3, 0.3j),
+        ("qpsk", 0.75, 64, 4, 0),
+        ("16qam", 0.85, 96, 5, 0.3),
+        ("64qam", 0.92, 40, 10, 0),
+    ],
+)
+def test_trees_llrs_are_honest_where_codes_work(rng, modulation, alpha, carriers, ebn0_db, echo):
+    """None of these links is among those that the blend was fitted to."""
+    arguments, labels = link(rng, ebn0_db, 4, echo, subcarriers=carriers, alpha=alpha, modulation=modulation)
+    tree, linear = (detectors.detect(name, *arguments) for name in ("tree", "linear"))
+    assert 0.02 < ber(tree, labels) < 0.15
+    assert (1 / (1 + np.exp(np.abs(tree.llrs)))).mean() == pytest.approx(ber(tree, labels), rel=0.25)
+    assert bmi(tree, labels) > bmi(linear, labels)
+    for scale in (0.75, 1.33):
+        assert bmi(replace(tree, llrs=scale * tree.llrs), labels) < 1.003 * bmi(tree, labels)
 
 
 def test_linear_has_no_opinion_on_a_carrier_in_a_null(rng):

@@ -14,7 +14,7 @@ def overlap(first, second):
 
 @pytest.mark.parametrize(
     ("settings", "receiver", "ebn0_db"),
-    [({"waveform.modulation": "16qam"}, "linear", 3.4), ({"waveform.alpha": 0.8}, "tree", 3.3)],
+    [({"waveform.modulation": "16qam"}, "linear", 3.4), ({"waveform.alpha": 0.8}, "tree", 2.5)],
 )
 def test_a_code_chosen_after_recording_does_as_one_that_was_sent(tmp_path, settings, receiver, ebn0_db):
     settings = settings | {"waveform.code_rate": 0.5, "channel.ebn0_db": ebn0_db}

@@ -9,7 +9,8 @@ from hwloop.phy.detectors.detection import Detection
 from hwloop.phy.detectors.iterative import iterate
 from hwloop.phy.detectors.linear import equalise, equalise_real
 from hwloop.phy.detectors.slicer import nearest_labels
-from hwloop.phy.detectors.tree import tree_decisions
+from hwloop.phy.detectors.tempering import blended, linear_weights
+from hwloop.phy.detectors.tree import SHORT_SYMBOL, tree_decisions
 from hwloop.phy.layout import Layout
 from hwloop.phy.modem import Multicarrier
 from hwloop.phy.variation import STEADY, Variation, divided
@@ -98,6 +99,9 @@ def _detect_sefdm(
     assert isinstance(modem, Multicarrier)
     if name == "tree":
         labels, llrs = tree_decisions(modem, points, received, gains, noise, soft=True)
+        if modem.carriers > SHORT_SYMBOL and len(doubted := np.flatnonzero(weights := linear_weights(llrs))):
+            linear = _detect_sefdm("linear", layout, received[doubted], gains[doubted], noise[doubted])
+            llrs[doubted] = blended(llrs[doubted], linear.llrs, weights[doubted])
         return Detection.from_llrs(llrs, points, labels)
     # Each run of symbols that has a channel of its own goes through as a frame.
     run = received.shape[1] // noise.shape[1]

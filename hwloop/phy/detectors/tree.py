@@ -21,7 +21,9 @@ from hwloop.phy.detectors.search import WINDOW, Symbol, new_paths, search
 from hwloop.phy.detectors.slicer import nearest_labels
 from hwloop.phy.modem import Multicarrier
 
-_PATHS, _SHORT_SYMBOL = 32, 16
+_PATHS = 32
+SHORT_SYMBOL = 16
+"""Up to this many carriers, the search is as good as exhaustive."""
 _LEAST_NOISE = 0.01
 """In squared half distances between points. Below it lies the ringing of symbol edges, which is not white noise."""
 _BANDS = 32
@@ -141,7 +143,7 @@ def _effort(modem: Multicarrier, snr: Array) -> tuple[int, Array]:
     The right path is dropped with a chance near `exp(-spread)`. That must stay well below the chance that it loses
     anyway, which is near `exp(-alpha snr)` or higher. Short symbols can afford a search that is as good as exhaustive.
     """
-    if modem.carriers <= _SHORT_SYMBOL:
+    if modem.carriers <= SHORT_SYMBOL:
         return 4 * _PATHS, np.full(len(snr), 16, np.float32)
     return _PATHS, np.clip(modem.alpha * snr + 5.5, 10, 16).astype(np.float32)
 
