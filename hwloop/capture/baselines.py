@@ -8,7 +8,6 @@ from hwloop.capture.splits import FrameSet
 from hwloop.phy import detectors, varying_image, widely_linear
 from hwloop.phy.constellation import is_square_qam
 from hwloop.phy.layout import frame_layout
-from hwloop.scoring.receivers import CLASSICAL as CLASSICAL
 from hwloop.scoring.receivers import WIDELY_LINEAR
 
 _IMAGE_SHOWS_DB = 0.15

@@ -42,5 +42,5 @@ def _own_weights(layer: nn.Module) -> list[nn.Parameter]:
 def _digest(layer: nn.Module) -> bytes:
     digest = hashlib.sha256()
     for weights in _own_weights(layer):
-        digest.update(weights.numpy(force=True).tobytes())
+        digest.update(weights.detach().cpu().resolve_conj().numpy().tobytes())
     return digest.digest()

@@ -1,22 +1,28 @@
-"""The training loop: Nadam, a rate that drops on a plateau, early stopping and the best weights. It can resume."""
+"""The training loop: an optimiser, a rate that drops on a plateau, early stopping, the best weights and resuming."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim import NAdam, Optimizer
 
 from hwloop.arrays import Array
-from hwloop.errors import RunError
+from hwloop.errors import InputError, RunError
 from hwloop.learn.devices import seeded
-from hwloop.learn.optimisers import Nadam
+from hwloop.learn.saving import load_memory, load_weights, memory_of, parameters_of, prefixed, under, weights_of
 
 Batch = tuple[Tensor, ...]
 """The network's inputs, then the target."""
+Loss = Callable[[Tensor, Tensor], Tensor]
+OptimiserChoice = Optimizer | Callable[[Iterable[Tensor]], Optimizer] | None
 
 _PROGRESS = 0.01
+_NUMBERED_MEMORY = {"0": "exp_avg", "1": "exp_avg_sq", "2": "mu_product", "3": "step"}
+"""The first checkpoints gave the parts of Nadam's memory these numbers."""
 
 
 @dataclass(frozen=True)
@@ -66,42 +72,34 @@ class Lesson(Protocol):
         """With the best weights on the CPU: the other arrays that the receiver needs."""
 
 
-def weights_of(network: nn.Module) -> dict[str, Array]:
-    return {name: _array(tensor) for name, tensor in network.state_dict().items()}
-
-
-def load_weights(network: nn.Module, arrays: Mapping[str, Array]) -> None:
-    """Raises `KeyError` or `RuntimeError` if they do not fit."""
-    network.load_state_dict({name: _tensor(arrays[name], like) for name, like in network.state_dict().items()})
-
-
-def prefixed(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
-    return {f"{prefix}.{name}": array for name, array in arrays.items()}
-
-
-def under(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
-    """The inverse of `prefixed`."""
-    return {name.removeprefix(f"{prefix}."): array for name, array in arrays.items() if name.startswith(f"{prefix}.")}
-
-
-def _array(tensor: Tensor) -> Array:
-    tensor = tensor.detach().cpu()
-    return (torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor).numpy().copy()
-
-
-def _tensor(array: Array, like: Tensor) -> Tensor:
-    tensor = torch.tensor(array)
-    return torch.view_as_complex(tensor) if like.is_complex() else tensor
+def build_optimiser(choice: OptimiserChoice, network: nn.Module, rate: float) -> Optimizer:
+    """By default Nadam at `rate`. The user's own keeps its own learning rate."""
+    if choice is None:
+        return NAdam(network.parameters(), lr=rate, foreach=True)
+    optimiser = choice(network.parameters()) if callable(choice) else choice
+    if not isinstance(optimiser, Optimizer):
+        raise InputError(
+            f"optimiser = {choice!r}: must be a torch.optim class, a function from parameters to an optimiser, or an "
+            "optimiser."
+        )
+    if not {*map(id, parameters_of(optimiser))} <= {*map(id, network.parameters())}:
+        raise InputError(
+            "The optimiser holds weights that are not the model's. Give its class, or a function that makes it."
+        )
+    return optimiser
 
 
 class Fit:
     """One run. Each epoch draws from `(seed, epoch)`, so a resumed run ends where an unbroken one does."""
 
-    def __init__(self, lesson: Lesson, loss: nn.Module, seed: int, device: torch.device) -> None:
+    def __init__(
+        self, lesson: Lesson, loss: Loss, seed: int, device: torch.device, optimiser: OptimiserChoice = None
+    ) -> None:
         self._lesson, self._loss, self._seed, self._device = lesson, loss, seed, device
         self._network = lesson.network.to(device)
         self._network.zero_grad()
-        self._optimiser = Nadam(self._network.parameters())
+        self.optimiser = build_optimiser(optimiser, self._network, lesson.schedule.rate)
+        self._first_rates = [float(group["lr"]) for group in self.optimiser.param_groups]
         self._start_loss = self._mean_loss(lesson.validation()) if lesson.schedule.start_counts else np.inf
         self._best = weights_of(self._network)
         names = "epoch", "train_loss", "validation_loss", "learning_rate"
@@ -126,9 +124,10 @@ class Fit:
         Returns the arrays of the model's file.
         """
         while (rate := self.next_rate) is not None:
+            rate = self._set_rates(rate / self._lesson.schedule.rate)
             rng, epoch = np.random.default_rng([self._seed, self.epochs]), self.epochs + 1
             with seeded(int(rng.integers(2**63)), self._device):
-                trained = self._mean_loss(self._lesson.training(rng), rate)
+                trained = self._mean_loss(self._lesson.training(rng), learning=True)
                 validated = self._mean_loss(self._lesson.validation())
             if not np.isfinite(trained + validated):
                 raise RunError(f"The loss is not finite in epoch {epoch}. Check the network and the captures.")
@@ -137,26 +136,39 @@ class Fit:
             if self.best_epoch == epoch:
                 self._best = weights_of(self._network)
             after_epoch()
+        self._set_rates(1)
         load_weights(self._network.cpu(), self._best)
         return prefixed("network", self._best) | self._lesson.finish()
 
-    def _mean_loss(self, batches: Iterable[Batch], rate: float | None = None) -> float:
-        """Given a `rate`, the network learns from each batch."""
-        self._network.train(rate is not None)
+    def _set_rates(self, share: float) -> float:
+        """To that share of the optimiser's first ones. Returns that of its first group of parameters."""
+        for group, first in zip(self.optimiser.param_groups, self._first_rates, strict=True):
+            group["lr"] = first * share
+        return self._first_rates[0] * share
+
+    def _mean_loss(self, batches: Iterable[Batch], *, learning: bool = False) -> float:
+        self._network.train(learning)
         total, count = torch.zeros((), dtype=torch.float64, device=self._device), 0
-        with torch.set_grad_enabled(rate is not None):
+        with torch.set_grad_enabled(learning):
             for batch in batches:
-                *inputs, target = (tensor.to(self._device) for tensor in batch)
-                loss = self._loss(self._network(*inputs), target)
-                if rate is not None:
-                    loss.backward()
-                    self._optimiser.step(rate)
-                total, count = total + loss.detach() * len(target), count + len(target)
+                measure = partial(self._batch_loss, [tensor.to(self._device) for tensor in batch])
+                loss: Any = self.optimiser.step(measure) if learning else measure()
+                total, count = total + loss * len(batch[-1]), count + len(batch[-1])
+        self._network.zero_grad()
         return float(total) / count
+
+    def _batch_loss(self, batch: list[Tensor]) -> Any:
+        """While learning, it leaves the gradients too. An optimiser may call it several times in a step."""
+        *inputs, target = batch
+        loss = self._loss(self._network(*inputs), target)
+        if self._network.training:
+            self._network.zero_grad()
+            loss.backward()  # type: ignore[no-untyped-call]
+        return loss.detach()
 
     def state(self) -> dict[str, Array]:
         """With `history`, all that `restore` needs."""
-        moments = {name: _array(tensor) for name, tensor in self._optimiser.state.items()}
+        moments = memory_of(self.optimiser)
         latest = weights_of(self._network)
         return prefixed("network", self._best) | prefixed("latest", latest) | prefixed("optimiser", moments)
 
@@ -164,6 +176,8 @@ class Fit:
         """From `state`, or from what `run` returned: then it goes on from the best weights, with no momentum."""
         self._best, self.history = under("network", arrays), {name: list(history[name]) for name in self.history}
         load_weights(self._network, under("latest", arrays) or self._best)
+        memory = {}
         for name, array in under("optimiser", arrays).items():
-            tensor = self._optimiser.state[name]
-            tensor.copy_(_tensor(array, tensor))
+            index, key = name.split(".", 1)
+            memory[f"{index}.{_NUMBERED_MEMORY.get(key, key)}"] = array
+        load_memory(self.optimiser, memory)

@@ -14,9 +14,10 @@ from hwloop.learn.demapping import DemapperReceiver, TableDemapper
 from hwloop.learn.devices import one_thread, seeded
 from hwloop.learn.direct import DirectReceiver, SplitMlp, mlp
 from hwloop.learn.explaining import link_model
-from hwloop.learn.fitting import load_weights, under
 from hwloop.learn.hybrid import HybridReceiver
 from hwloop.learn.mapper.model import Mapper
+from hwloop.learn.saving import load_weights, under
+from hwloop.learn.views import view_of
 from hwloop.modelfile import ModelFile, read_model
 from hwloop.phy.detectors.detection import Detection
 from hwloop.phy.layout import Layout
@@ -50,6 +51,7 @@ class TrainedReceiver(NamedReceiver):
         self.model = model
         self.name = name
         self.trained_for = model.waveform
+        self.needs_samples = model.config.get("over") == "samples"
         self._module = module
         self._built: tuple[Waveform, Receiver] | None = None
 
@@ -65,7 +67,7 @@ class TrainedReceiver(NamedReceiver):
         self._receiver(layout)
 
     def decides(self, waveform: Waveform) -> bool:
-        return self.model.kind in ("hybrid", "demapper", "mapper")
+        return self.model.kind in ("hybrid", "demapper", "mapper") or _gives_llrs(self.model)
 
     def _receiver(self, layout: Layout) -> Receiver:
         if self._built is None or self._built[0] != layout.waveform:
@@ -104,4 +106,9 @@ def _build(model: ModelFile, trained_for: Waveform, layout: Layout, module: nn.M
     network = deepcopy(module) if model.kind == OWN_MODULE else PAPER_NETWORKS[model.kind](trained_for.carriers)
     assert network is not None
     load_weights(network, weights)
-    return DirectReceiver(network, model.tensors)
+    view = view_of(model.config.get("over", "symbol"), network, layout, _gives_llrs(model), model.tensors)
+    return DirectReceiver(view, model.tensors)
+
+
+def _gives_llrs(model: ModelFile) -> bool:
+    return model.config.get("loss") == "cross-entropy"

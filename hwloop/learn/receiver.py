@@ -19,12 +19,13 @@ from hwloop.inputs import reading, takes_paths
 from hwloop.learn.checkpoint import Checkpoint
 from hwloop.learn.demapping import DemapperLesson
 from hwloop.learn.devices import choose_device, one_thread, seeded
-from hwloop.learn.direct import DirectLesson
+from hwloop.learn.direct import DirectLesson, ViewLesson
 from hwloop.learn.exposure import joined, remembering
-from hwloop.learn.fitting import Fit, Lesson
+from hwloop.learn.fitting import Fit, Lesson, Loss, OptimiserChoice
 from hwloop.learn.hybrid import HybridLesson
 from hwloop.learn.losses import LOSSES
 from hwloop.learn.models import OWN_MODULE, PAPER_NETWORKS, TrainedReceiver
+from hwloop.learn.views import VIEWS
 from hwloop.modelfile import ModelFile
 from hwloop.phy.identity import require_seed
 from hwloop.results import Progress, Result
@@ -35,7 +36,15 @@ log = logging.getLogger("hwloop")
 MODELS = ("hybrid", *PAPER_NETWORKS, "demapper")
 MAX_EPOCHS = 100_000
 _TEST_VALUES = 2**21
-_LASTING = {"model": "--model", "class": "the module", "loss": "--loss", "seed": "--seed", "frames": "the frames' hash"}
+_LASTING = {
+    "model": "--model",
+    "class": "the module",
+    "loss": "--loss",
+    "over": "over",
+    "optimiser": "the optimiser",
+    "seed": "--seed",
+    "frames": "the frames' hash",
+}
 """The settings that a resumed run must share, with their names in an error."""
 
 
@@ -61,7 +70,9 @@ def train_receiver(
     out: str | Path,
     *,
     model: str | nn.Module = "hybrid",
+    over: str = "symbol",
     loss: str = "evm",
+    optimiser: OptimiserChoice = None,
     points: PointChoice = None,
     where: Mapping[str, Any] | None = None,
     seed: int = 0,
@@ -73,30 +84,37 @@ def train_receiver(
 ) -> Training:
     """Train on the captures' training frames, write the best model to `out`, and score it on their test frames.
 
-    `model` is one of `MODELS`, or your own module: from `(batch, 2N)` to `(batch, 2N)` with I then Q, or on
-    complex `(batch, N)` if its weights are complex. That is trained in place, as `mlp` is. If it has been
-    trained before, the frames that it saw then count as seen too.
+    `model` is one of `MODELS`, or your own module, which is trained in place. If it has been trained before, the
+    frames that it saw then count as seen too. It works `over` a `symbol`, a whole `frame` or the time `samples`, with
+    the shapes that docs/own-receiver.md gives. It returns I and Q for the `loss` `evm` or `mse`, and LLRs for
+    `cross-entropy`. `optimiser` is a `torch.optim` class, a function from parameters to an optimiser, or an optimiser.
 
     `resume` starts, continues from `out`.partial, or goes on from a finished `out` if `epochs` now allows more.
     """
     frames = paths if isinstance(paths, FrameSet) else FrameSet.of(paths, points, where)
-    config, place = _settings(frames, model, loss, seed, epochs), choose_device(device)
+    config, place = _settings(frames, model, over, loss, seed, epochs), choose_device(device)
     module = model if isinstance(model, nn.Module) else None
     train, validation, test = frames.for_training()
     for source in frames.sources:
         reading(source.path)
     checkpoint = Checkpoint(out, resume=resume, force=force)
     if checkpoint.earlier is not None:
-        checkpoint.require_same(_lasting(checkpoint.earlier.config), _lasting(config))
+        # The optimiser's kind is known only once it is built, and is compared then.
+        earlier = checkpoint.earlier.config
+        checkpoint.require_same(_lasting(earlier), _lasting(config | {"optimiser": earlier.get("optimiser")}))
 
     seen = FrameSet(train.sources + validation.sources).identities
     if checkpoint.earlier is not None:
         seen = joined(seen, checkpoint.earlier.seen)
     with one_thread(), one_blas_thread(), remembering(module, seen) as seen:
         with seeded(seed, place):
-            lesson = _lesson(config["model"], module, train, validation)
+            lesson, criterion = _lesson(config, module, train, validation)
         lesson.schedule = replace(lesson.schedule, epochs=epochs or lesson.schedule.epochs)
-        fit = Fit(lesson, LOSSES[config["loss"]](), seed, place)
+        fit = Fit(lesson, criterion, seed, place, optimiser)
+        if optimiser is not None:
+            config["optimiser"] = type(fit.optimiser).__name__
+        if checkpoint.earlier is not None:
+            checkpoint.require_same(_lasting(checkpoint.earlier.config), _lasting(config))
         blank = ModelFile(config["model"], {}, config | {"symbols": lesson.symbols}, frames.waveform, seen)
         trained = _run(fit, blank, checkpoint, lesson.schedule.epochs, progress)
     return Training(
@@ -112,7 +130,9 @@ def train_receiver(
     )
 
 
-def _settings(frames: FrameSet, model: str | nn.Module, loss: str, seed: int, epochs: int | None) -> dict[str, Any]:
+def _settings(
+    frames: FrameSet, model: str | nn.Module, over: str, loss: str, seed: int, epochs: int | None
+) -> dict[str, Any]:
     if isinstance(model, nn.Module):
         kind, own = OWN_MODULE, {"class": type(model).__qualname__}
         if not any(parameter.requires_grad for parameter in model.parameters()):
@@ -121,8 +141,12 @@ def _settings(frames: FrameSet, model: str | nn.Module, loss: str, seed: int, ep
         kind, own = model.lower(), {}
         if kind not in MODELS:
             raise InputError(f"--model {model}: must be one of {', '.join(MODELS)}.")
-    if loss.lower() not in ("evm", "mse"):
-        raise InputError(f"--loss {loss}: must be evm or mse.")
+    if over not in VIEWS or (over != "symbol" and kind != OWN_MODULE):
+        raise InputError(f"over = {over!r}: must be one of {', '.join(VIEWS)}, and is for a module of your own.")
+    if over != "symbol":
+        own["over"] = over
+    if loss.lower() not in (LOSSES if kind in (OWN_MODULE, "demapper") else ("evm", "mse")):
+        raise InputError(f"--loss {loss}: must be evm or mse, or cross-entropy for a module of your own.")
     require_seed(seed)
     if epochs is not None and not 1 <= epochs <= MAX_EPOCHS:
         raise InputError(f"--epochs {epochs}: must be from 1 to {MAX_EPOCHS}.")
@@ -143,12 +167,20 @@ def _fingerprint(frames: FrameSet) -> str:
     return digest.hexdigest()[:16]
 
 
-def _lesson(kind: str, module: nn.Module | None, train: FrameSet, validation: FrameSet) -> Lesson:
+def _lesson(
+    config: Mapping[str, Any], module: nn.Module | None, train: FrameSet, validation: FrameSet
+) -> tuple[Lesson, Loss]:
+    kind = config["model"]
+    loss = LOSSES[config["loss"]]()
     if kind == "hybrid":
-        return HybridLesson(train, validation)
+        return HybridLesson(train, validation), loss
     if kind == "demapper":
-        return DemapperLesson(train, validation)
-    return DirectLesson(PAPER_NETWORKS[kind](train.waveform.carriers) if module is None else module, train, validation)
+        return DemapperLesson(train, validation), loss
+    network = PAPER_NETWORKS[kind](train.waveform.carriers) if module is None else module
+    if "over" not in config and config["loss"] != "cross-entropy":
+        return DirectLesson(network, train, validation), loss
+    lesson = ViewLesson(network, config.get("over", "symbol"), loss, train, validation)
+    return lesson, lesson.loss
 
 
 def _run(fit: Fit, blank: ModelFile, checkpoint: Checkpoint, most_epochs: int, progress: Progress | None) -> ModelFile:

@@ -23,7 +23,6 @@ from hwloop.phy.waveform import waveform_differences
 from hwloop.results import Progress, Result
 from hwloop.scoring.decoding import CODE_LENGTH, nr_code
 from hwloop.scoring.receivers import CLASSICAL, WIDELY_LINEAR, NamedReceiver
-from hwloop.studies.receivers import Choice as Choice
 from hwloop.studies.receivers import Choices, load_receivers
 
 log = logging.getLogger("hwloop")

@@ -1,17 +1,18 @@
 """The training loop that every method shares."""
 
 from dataclasses import asdict, dataclass, field, replace
+from itertools import count, product
 
 import numpy as np
-import torch
 from torch import Tensor
+from torch.optim import SGD, Adam, Optimizer
 
-from hwloop.arrays import decibels
+from hwloop.arrays import Array, decibels
 from hwloop.bench.signals import uninterrupted
 from hwloop.learn.mapper.gradients import Gradients
 from hwloop.learn.mapper.model import Mapper
 from hwloop.learn.mapper.starts import saturation_db
-from hwloop.learn.optimisers import Adam, Optimiser, Sgd
+from hwloop.learn.saving import load_memory, memory_of, parameters_of
 from hwloop.modelfile import ModelFile
 from hwloop.results import Progress
 
@@ -66,15 +67,16 @@ class Descent:
     def __post_init__(self) -> None:
         mapper, own_db = self.mapper, self.levels.own_sdnr_db
         rate = self._rate(min(self.levels.sdnr_db or [own_db]))
-        self._mapper_rates: dict[Optimiser, float] = {
+        self._mapper_rates: dict[Optimizer, float] = {
             # A point moves with every weight of its row, and Adam gives each the whole step.
-            Adam([*mapper.hidden.parameters(), mapper.last.weight], eps=1e-4): rate / 2 ** (mapper.bits / 2 + 1),
-            Adam([mapper.last.bias], eps=1e-4): rate,
-            Adam([mapper.own], eps=1e-4): self._rate(own_db),
+            Adam([*mapper.hidden.parameters(), mapper.last.weight], eps=1e-4, fused=True): rate
+            / 2 ** (mapper.bits / 2 + 1),
+            Adam([mapper.last.bias], eps=1e-4, fused=True): rate,
+            Adam([mapper.own], eps=1e-4, fused=True): self._rate(own_db),
         }
         weights = mapper.demapper.parameters()
-        self._demapper_rates: dict[Optimiser, float] = (
-            {Sgd(weights): 0.02} if mapper.demapper.bare else {Adam(weights, eps=1e-6): 2e-3}
+        self._demapper_rates: dict[Optimizer, float] = (
+            {SGD(weights, momentum=0.9): 0.02} if mapper.demapper.bare else {Adam(weights, eps=1e-6, fused=True): 2e-3}
         )
 
     def _rate(self, sdnr_db: float) -> float:
@@ -88,9 +90,9 @@ class Descent:
             losses = self._find_gradients(own)
             with uninterrupted():
                 for optimiser, rate in self._mapper_rates.items():
-                    optimiser.step(rate * self._shaping_left)
+                    _step(optimiser, rate * self._shaping_left)
                 for optimiser, rate in self._demapper_rates.items():
-                    optimiser.step(rate * (1 - self.done / self.steps))
+                    _step(optimiser, rate * (1 - self.done / self.steps))
                 self._note(losses, own)
                 if progress:
                     progress(self.done, self.steps)
@@ -133,17 +135,31 @@ class Descent:
     def to_file(self, **config: object) -> ModelFile:
         """The mapper with all that `from_file` needs to go on."""
         model = self.mapper.to_file(done=self.done, steps=self.steps, levels=asdict(self.levels), **config)
-        moments = {name: tensor.numpy() for name, tensor in self._optimiser_state().items()}
+        moments: dict[str, Array] = {}
+        for optimiser, names in self._memory_names().items():
+            moments |= {names[part]: array for part, array in memory_of(optimiser).items()}
         return replace(model, tensors=model.tensors | moments, history=self.history)
 
     @classmethod
     def from_file(cls, model: ModelFile, gradients: Gradients, seed: int) -> "Descent":
         levels, steps, done = Levels(**model.config["levels"]), model.config["steps"], model.config["done"]
         descent = cls(Mapper.from_file(model), gradients, levels, steps, seed, done, model.history)
-        for name, tensor in descent._optimiser_state().items():
-            tensor.copy_(torch.tensor(model.tensors[name]))
+        for optimiser, names in descent._memory_names().items():
+            load_memory(optimiser, {part: model.tensors[name] for part, name in names.items() if name in model.tensors})
         return descent
 
-    def _optimiser_state(self) -> dict[str, Tensor]:
-        tensors = [tensor for each in (*self._mapper_rates, *self._demapper_rates) for tensor in each.state.values()]
-        return {f"optimiser.{index}": tensor for index, tensor in enumerate(tensors)}
+    def _memory_names(self) -> dict[Optimizer, dict[str, str]]:
+        """For each part of each optimiser's memory, its name in a checkpoint. They are numbered straight through."""
+        numbers = count()
+        names = {}
+        for optimiser in (*self._mapper_rates, *self._demapper_rates):
+            keys = ["momentum_buffer"] if isinstance(optimiser, SGD) else ["exp_avg", "exp_avg_sq", "step"]
+            parts = product(range(len(parameters_of(optimiser))), keys)
+            names[optimiser] = {f"{index}.{key}": f"optimiser.{next(numbers)}" for index, key in parts}
+        return names
+
+
+def _step(optimiser: Optimizer, rate: float) -> None:
+    optimiser.param_groups[0]["lr"] = rate
+    optimiser.step()
+    optimiser.zero_grad()

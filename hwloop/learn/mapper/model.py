@@ -11,9 +11,9 @@ from hwloop.arrays import Array
 from hwloop.channel.symbols import SymbolLink
 from hwloop.errors import InputError
 from hwloop.learn.devices import seeded
-from hwloop.learn.fitting import load_weights, weights_of
 from hwloop.learn.mapper.demapper import Demapper, as_complex, as_rails, mean_sdnr_db
 from hwloop.learn.mapper.starts import best_start
+from hwloop.learn.saving import load_weights, weights_of
 from hwloop.modelfile import ModelFile, read_model
 from hwloop.phy.constellation import qam
 from hwloop.phy.waveform import Waveform, waveform_differences
