@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hwloop.arrays import Array, decibels
+from hwloop.arrays import Array, decibels, power
 from hwloop.capture.reader import Point
 from hwloop.phy.pairs import figures
 
-_EXCERPT_SAMPLES = 2**20
+_EXCERPT_SAMPLES = 2**18
 
 
 class PairPowers(NamedTuple):
@@ -22,12 +22,11 @@ class PairPowers(NamedTuple):
     """As a ratio of powers."""
 
     @classmethod
-    def of(cls, point: Point) -> "PairPowers":
-        sent = point.sent.astype(complex)
+    def of(cls, point: Point, sent: Array) -> "PairPowers":
         fits = [figures.fit_gain(sent, received) for received in point.rx_aligned]
         gain = np.abs([gain for gain, _ in fits]) ** 2
         error = np.array([error for _, error in fits])
-        return cls(error / len(sent), gain * np.vdot(sent, sent).real / len(sent), gain)
+        return cls(error / len(sent), gain * power(sent).mean(dtype=float), gain)
 
     @property
     def nmse_db(self) -> float:
@@ -36,17 +35,16 @@ class PairPowers(NamedTuple):
 
 
 def some_repeats(point: Point) -> Iterator[Array]:
-    """Repeats from all through the point, of about a million samples in all."""
+    """Repeats from all through the point, of about a quarter of a million samples in all."""
     aligned = point.rx_aligned
     count = min(len(aligned), 64, max(1, _EXCERPT_SAMPLES // aligned.shape[1]))
     return (aligned[row] for row in np.linspace(0, len(aligned) - 1, count).astype(int))
 
 
-def pair_figures(point: Point) -> dict[str, Any]:
+def pair_figures(point: Point, sent: Array) -> dict[str, Any]:
     """By the names that a summary gives them, for a point that has at least one pair."""
-    sent = point.sent
     is_real = point.attributes["is_real"]
-    powers = PairPowers.of(point)
+    powers = PairPowers.of(point, sent)
     band = figures.occupied_band(sent, is_real=is_real)
     received = np.array(list(some_repeats(point)))
     return {

@@ -207,7 +207,7 @@ def _drift(first: PointSummary, again: PointSummary, recorded: list[Point]) -> D
 def _relative_variances(point: Point) -> Array:
     """Of its EVM and its gain, as powers, from how they vary within the point."""
     if point.has_pairs:
-        pairs = PairPowers.of(point)
+        pairs = PairPowers.of(point, point.sent)
         return np.array(
             [values.var() / (values.mean() ** 2 or 1) / len(values) for values in (pairs.error, pairs.gain)]
         )
@@ -265,7 +265,7 @@ def _with_pairs(point: Point, summary: PointSummary) -> PointSummary:
         summary.warnings.append(
             "The sent samples have a large mean. A link that blocks DC loses it, and NMSE counts that as error."
         )
-    return replace(summary, **pair_figures(point)) if found else summary
+    return replace(summary, **pair_figures(point, sent)) if found else summary
 
 
 def _measure(point: Point, summary: PointSummary) -> None:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 
 import numpy as np
 
@@ -23,6 +23,7 @@ log = logging.getLogger("hwloop")
 
 _LOOK_BACK = 2**19
 """Sent samples, beyond one repeat, by which the search may go back."""
+_BATCH_SAMPLES = 2**17
 _MOST_RATIO = 1000
 
 
@@ -121,9 +122,9 @@ def _store_point(
         read_back=point.earlier.read_back if point.earlier else None,
     )
     found = clipped = 0
-    for repeat in repeats:
-        writer.append(pair_rows([repeat], length, point.rate_hz, found))
-        found += 1
+    while batch := list(islice(repeats, max(1, _BATCH_SAMPLES // length))):
+        writer.append(pair_rows(batch, length, point.rate_hz, found))
+        found += len(batch)
     for chunk in point.recording.chunks():
         writer.append({"rx_samples": chunk})
         clipped += rows.clipped_samples(chunk)

@@ -137,6 +137,14 @@ def test_repeats_apart_far_off_centre_in_a_faster_recording(rng):
     assert all(error_db(sent, received, 1e-4 / 8) < 0.5 for _, received in repeats)
 
 
+@pytest.mark.parametrize("carrier", [0.2, 0.31])
+def test_complex_samples_in_a_real_recording_of_their_carrier(rng, carrier):
+    sent = band_noise(rng, 4000, 0.5, 0.1)
+    fast = channel(signal.resample_poly(sent, 8, 1, window=("kaiser", 9)), rng, noise=1e-4, cfo=carrier, ppm=20)
+    ((_, received),) = Unmarked(sent, fast.real.astype(np.complex64), 8.0, is_real=False).repeats()
+    assert error_db(sent, received, 2 * 1e-4 / 8) < 0.5
+
+
 @pytest.mark.parametrize("length", [300, 20_000])
 def test_one_turn_of_a_loop_is_whole_and_less_is_a_part(rng, length):
     sent = band_noise(rng, length)

@@ -1,5 +1,6 @@
 """Finding known samples in others: roughly among many, and then to a small part of a sample."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -13,6 +14,8 @@ _SURE = 30.0
 _ALL_BUT_EQUAL = 0.9
 """A narrow signal has too few degrees of freedom to give evidence, so it must explain this part of the power."""
 _AS_GOOD = 0.7
+_WEAK, _PROMINENT = 0.02, 14.0
+"""A peak is worth testing if it explains the first part of the power, or is the second times the mean."""
 _EVEN = 0.1
 _QUIETEST = 1e-4
 _FINE = 4
@@ -78,26 +81,56 @@ class Match(NamedTuple):
     evidence: float
 
 
-def find_piece(piece: Array, window: Array, *, is_real: bool, period: int) -> Match | None:
-    """The first place at which all of `piece` lies in `window`, under any carrier offset.
+class Piece:
+    """Known samples, to be sought in one window after another. Copies of them are at least `period` samples apart."""
 
-    Copies of it are at least `period` samples apart.
-    """
-    if len(window) < len(piece):
-        return None
-    piece, window = _centred(piece), _centred(window)
-    places = {_first_peak(piece, window, period)}
-    if not is_real:
-        # A sample times the conjugate of an earlier one only turns by a constant under a carrier offset.
-        lag = _decorrelation_lag(piece)
-        products = [_centred(signal[lag:] * signal[:-lag].conj()) for signal in (piece, window)]
-        places.add(_first_peak(products[0], products[1], period))
-        if power(piece).std() < _EVEN * power(piece).mean():
+    def __init__(self, samples: Array, *, is_real: bool, period: int) -> None:
+        self._samples = _centred(samples)
+        self._is_real = is_real
+        self._period = period
+        self._views: list[Callable[[Array], Array]] = [lambda signal: signal]
+        """Each turns a signal into one whose correlation may show the place."""
+        if not is_real:
+            # A sample times the conjugate of an earlier one only turns by a constant under a carrier offset.
+            lag = _decorrelation_lag(self._samples)
+            self._views.append(lambda signal: _centred(signal[lag:] * signal[:-lag].conj()))
+        if not is_real and power(self._samples).std() < _EVEN * power(self._samples).mean():
             # A tone fits anywhere, and a chirp does under some carrier offset. Where the power starts settles it.
-            places.add(_first_peak(power(piece), power(window), period))
-    matches = [_match(piece, window, place, is_real) for place in sorted(places)]
-    sure = [match for match in matches if match.evidence >= _SURE]
-    return max(sure, key=lambda match: abs(match.gain), default=None)
+            self._views.append(power)
+        self._spectra: list[Array] = []
+        """Of the views, conjugated, at the size of the latest window."""
+
+    def __len__(self) -> int:
+        return len(self._samples)
+
+    def find(self, window: Array) -> Match | None:
+        """The first place at which all of it lies in `window`, under any carrier offset."""
+        if len(window) < len(self):
+            return None
+        window = _centred(window)
+        size = fft.next_fast_len(len(window))
+        if not self._spectra or len(self._spectra[0]) != size:
+            self._spectra = [fft.fft(view(self._samples), size).conj() for view in self._views]
+        lags = len(window) - len(self) + 1
+        views = zip(self._views, self._spectra, strict=True)
+        places = {self._first_peak(view(window), spectrum, lags) for view, spectrum in views}
+        matches = [_match(self._samples, window, place, self._is_real) for place in places if place is not None]
+        sure = [match for match in matches if match.evidence >= _SURE]
+        return max(sure, key=lambda match: abs(match.gain), default=None)
+
+    def _first_peak(self, window: Array, spectrum: Array, lags: int) -> int | None:
+        """None if the correlation is plainly chance."""
+        strength = np.abs(fft.ifft(fft.fft(window, len(spectrum)) * spectrum, overwrite_x=True)[:lags])
+        # Against the energy at each place, so that a loud part does not outweigh the true one.
+        running = np.concatenate([[0], np.cumsum(power(window), dtype=float)])
+        energy = (running[-lags:] - running[:lags]).astype(np.float32)
+        strength /= np.sqrt(energy + _QUIETEST * energy.max() + TINY)
+        highest = strength.max()
+        is_weak = highest**2 < _WEAK * np.vdot(spectrum, spectrum).real / len(spectrum)
+        if is_weak and lags > len(self) and highest**2 < _PROMINENT * np.mean(strength**2):
+            return None
+        first = int(np.argmax(strength >= _AS_GOOD * highest))
+        return first + int(strength[first : first + max(1, self._period // 2)].argmax())
 
 
 def _centred(signal: Array) -> Array:
@@ -105,18 +138,6 @@ def _centred(signal: Array) -> Array:
     centred = signal - signal.mean()
     scaled: Array = centred / np.float32(np.abs(centred).max() + TINY)
     return scaled
-
-
-def _first_peak(piece: Array, window: Array, period: int) -> int:
-    size = fft.next_fast_len(len(window))
-    correlation = fft.ifft(fft.fft(window, size) * fft.fft(piece, size).conj())
-    strength = np.abs(correlation[: len(window) - len(piece) + 1])
-    # Against the energy at each place, so that a loud part does not outweigh the true one.
-    running = np.concatenate([[0], np.cumsum(power(window), dtype=float)])
-    energy = running[len(piece) :] - running[: -len(piece)]
-    strength /= np.sqrt(energy + _QUIETEST * energy.max() + TINY)
-    first = int(np.argmax(strength >= _AS_GOOD * strength.max()))
-    return first + int(strength[first : first + max(1, period // 2)].argmax())
 
 
 def _decorrelation_lag(piece: Array) -> int:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hwloop.arrays import TINY, Array, decibels, power
+from hwloop.arrays import TINY, Array, cache_slices, decibels, power
 from hwloop.phy.spectrum import welch
 
 _MOST_BINS = 4096
@@ -58,8 +58,11 @@ def papr_db(signal: Array) -> float:
 
 def fit_gain(sent: Array, received: Array) -> tuple[complex, float]:
     """The complex gain that best turns `sent` into `received`, and the energy that it leaves unexplained."""
-    sent = np.asarray(sent, complex)
-    received = received.astype(complex)
-    gain = np.vdot(sent, received) / np.vdot(sent, sent).real
-    received -= gain * sent
-    return complex(gain), float(np.vdot(received, received).real)
+    # Sums over short parts keep their precision, and their temporaries stay in the cache.
+    parts = [(sent[part], received[part]) for part in cache_slices(len(sent), 4)]
+    gain = sum(complex(np.vdot(given, came)) for given, came in parts) / sum(_energy(given) for given, _ in parts)
+    return gain, sum(_energy(came - gain * given) for given, came in parts)
+
+
+def _energy(values: Array) -> float:
+    return float(np.vdot(values, values).real)

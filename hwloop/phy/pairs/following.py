@@ -71,6 +71,7 @@ class Follower:
         levels = np.array([sent[first : first + self.block].var() for first in firsts])
         self.firsts: Array = firsts[levels >= levels.mean() / 10]
         """Where the blocks start that are not silent."""
+        self._few = _spread(self.firsts, _LATER_BLOCKS)
         self._window = np.hanning(self.block + 2)[1:-1].astype(np.float32)
         self._latest: tuple[Array, Array] = np.empty(0), np.empty(0)
         """The blocks that were last used, and their spectra. A loop uses the same ones again and again."""
@@ -92,7 +93,7 @@ class Follower:
 
     def check(self, recording: Recorded, due: Placement) -> Placement | None:
         """From a placement whose offsets are those of the repeat before."""
-        return self._settle(recording, due, _spread(self.firsts, _LATER_BLOCKS), due)
+        return self._settle(recording, due, self._few, due)
 
     def _settle(self, recording: Recorded, placement: Placement, firsts: Array, usual: Placement) -> Placement | None:
         for _ in range(6):

@@ -15,7 +15,7 @@ import numpy as np
 from scipy import fft
 
 from hwloop.arrays import TINY, Array, one_blas_thread, peak_rail, phasor, power, rms
-from hwloop.phy.pairs.correlation import evidence, find_peaks, find_piece
+from hwloop.phy.pairs.correlation import Piece, evidence, find_peaks
 from hwloop.phy.pairs.figures import occupied_band, spectrum
 from hwloop.phy.pairs.placement import MOST_CLOCK_OFFSET, Phase, Placement, Repeat
 
@@ -57,6 +57,7 @@ class Marked:
         self._frequency = 0.0 if is_real else _mean_frequency(self.marker)
         self._centre = _timing_centre(self.marker, self._frequency)
         self.period = len(self.marker) + len(sent) + 2 * SILENCE
+        self._piece = Piece(self.marker, is_real=is_real, period=self.period)
 
     def length(self, repeats: int) -> int:
         return repeats * self.period + len(self.marker)
@@ -82,7 +83,7 @@ class Marked:
         cursor = Placement(0.0, ratio)
         while cursor.start < len(recording):
             window = cursor.read(recording, _SEARCH + len(self.marker))
-            match = find_piece(self.marker, window, is_real=self.is_real, period=self.period)
+            match = self._piece.find(window)
             if match is None:
                 cursor = cursor.moved(_SEARCH)
                 continue

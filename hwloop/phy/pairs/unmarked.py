@@ -9,7 +9,7 @@ import numpy as np
 from scipy import fft
 
 from hwloop.arrays import Array, one_blas_thread
-from hwloop.phy.pairs.correlation import find_piece
+from hwloop.phy.pairs.correlation import Piece
 from hwloop.phy.pairs.figures import fit_gain, spectrum
 from hwloop.phy.pairs.following import Follower
 from hwloop.phy.pairs.placement import Phase, Placement, Recorded, Repeat
@@ -18,6 +18,7 @@ LEAST_SAMPLES = 32
 _PIECE_BLOCKS = 4
 _LONGEST_PIECE = 2**17
 _SEARCH = 2**15
+_LONGEST_HOP = 2**18
 _OVERHANG = 1.0
 """By how many samples a repeat may reach beyond the recording's ends and be whole."""
 _SAME_PLACE = 0.25
@@ -88,7 +89,7 @@ class Unmarked:
         if count < len(self.sent) and size >= LEAST_SAMPLES:
             middle = Placement(float(round((count - size) / 2 * self._ratio)), self._ratio)
             piece = middle.read(self._recording, size)
-            if match := find_piece(piece, self.sent, is_real=self._phase.is_real, period=len(self.sent)):
+            if match := Piece(piece, is_real=self._phase.is_real, period=len(self.sent)).find(self.sent):
                 self._phase.note_polarity(match.gain)
                 seen = replace(middle.moved(-match.position), cfo=-match.cfo / self._ratio)
                 yield seen, slice(match.position, match.position + size)
@@ -107,7 +108,8 @@ class Unmarked:
     def _placements(self, piece: slice) -> Iterator[Placement]:
         length = len(self.sent)
         cursor = 0.0
-        while (rough := self._search(piece, cursor)) is not None:
+        wanted = Piece(self.sent[piece], is_real=self._phase.is_real, period=length)
+        while (rough := self._search(wanted, piece.start, cursor)) is not None:
             cursor = rough.at(piece.start + max(1, (piece.stop - piece.start) // 2))
             placement = None
             if self._fits(rough, _OVERHANG + length / 500):
@@ -131,9 +133,8 @@ class Unmarked:
         slack = overhang * placement.step
         return placement.start >= -slack and placement.at(len(self.sent) - 1) <= len(self._recording) - 1 + slack
 
-    def _search(self, piece: slice, cursor: float) -> Placement | None:
-        """Where the sent samples lie, by the first copy of `piece` that starts at `cursor` or later."""
-        wanted = self.sent[piece]
+    def _search(self, wanted: Piece, first: int, cursor: float) -> Placement | None:
+        """Where the sent samples lie, by the first copy from `cursor` on of their piece that starts at `first`."""
         hop = max(_SEARCH, len(wanted))
         window = Placement(float(math.floor(cursor)), self._ratio)
         while (left := round((len(self._recording) - window.start) / self._ratio)) >= len(wanted):
@@ -141,23 +142,29 @@ class Unmarked:
             count = min(hop + 2 * len(wanted), left)
             for cfo in self._tunings(window, count):
                 samples = replace(window, cfo=cfo).read(self._recording, count)
-                match = find_piece(wanted, samples, is_real=self._phase.is_real, period=len(self.sent))
+                match = wanted.find(samples)
                 if match is not None and (match.position < hop + len(wanted) // 2 or count == left):
                     self._phase.note_polarity(match.gain)
-                    return replace(window.moved(match.position - piece.start), cfo=cfo + match.cfo / self._ratio)
+                    return replace(window.moved(match.position - first), cfo=cfo + match.cfo / self._ratio)
             window = window.moved(hop)
+            hop = max(_SEARCH, min(4 * len(wanted), _LONGEST_HOP))  # A long wait is searched with less overlap.
         return None
 
     def _tunings(self, window: Placement, count: int) -> Iterator[float]:
         """A faster recording can hold the signal far from 0 Hz, where reading it at the sent rate would miss it."""
         yield 0.0
         if self._ratio > 1.1 and not self._phase.is_real:
-            recorded = spectrum(self._recording[int(window.start) : int(window.at(count))])
+            samples = self._recording[int(window.start) : int(window.at(count))]
+            recorded = spectrum(samples)
             sent = spectrum(self.sent)
             cycles = fft.fftshift(fft.fftfreq(len(recorded)))
             shape = np.interp(cycles * self._ratio, fft.fftshift(fft.fftfreq(len(sent))), sent, left=0, right=0)
             likeness = fft.ifft(fft.fft(recorded) * fft.fft(shape).conj()).real
-            yield float(fft.fftfreq(len(recorded))[likeness.argmax()])
+            likeliest = float(fft.fftfreq(len(recorded))[likeness.argmax()])
+            yield likeliest
+            if not samples.imag.any():  # A real recording of a carrier holds the signal, and its mirror image.
+                other_side = fft.fftfreq(len(recorded)) * likeliest < 0
+                yield float(fft.fftfreq(len(recorded))[np.argmax(likeness * other_side)])
 
 
 def _strengths(sent: Array, received: Array) -> Array:
