@@ -7,14 +7,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from operator import attrgetter
 
-from hwloop.arrays import Array
+from hwloop.arrays import Array, one_blas_thread
+from hwloop.bench.config import Bench
 from hwloop.bench.loading import BenchLike, load_bench, with_seed
 from hwloop.bench.session import Rig, is_simulated, open_bench
-from hwloop.capture.probe import LinkReading, Probe
+from hwloop.capture.probe import SYMBOLS_SHOWN, LinkReading, Probe
 from hwloop.errors import HwloopError, InputError
 from hwloop.phy.layout import frame_layout
+from hwloop.phy.metrics import bit_errors
 from hwloop.phy.transmit import require_sendable
 from hwloop.results import Result
+from hwloop.scoring.functions import Function, untrained_receiver
+from hwloop.scoring.receivers import NamedReceiver
 
 SPECTRUM_BINS = 48
 _PERIOD_S = 0.1
@@ -22,6 +26,18 @@ _GAIN_STEP_DB = 2.0
 _BIAS_STEP = 0.01
 """Of `limits.max_current_a`."""
 _CONTROLS = {"g": "radio.rx_gain_db", "t": "radio.tx_gain_db", "b": "bias.current_a"}
+_UNSEEN_POINT = 2**31 + 1
+"""A sweep point that no capture has, so no model has been trained on its payloads."""
+
+
+@dataclass(frozen=True)
+class ReceiverReading(Result):
+    """A receiver's errors in one burst. `ber` is NaN if no frame was found."""
+
+    name: str
+    ber: float = math.nan
+    bit_errors: int = 0
+    bits: int = 0
 
 
 @dataclass(frozen=True)
@@ -37,6 +53,7 @@ class View:
     settings: dict[str, float]
     notice: str
     """Why the last key did nothing."""
+    receiver: ReceiverReading | None = None
 
 
 @dataclass(frozen=True)
@@ -48,12 +65,15 @@ class Monitored(Result):
     """The last reading."""
     changed: dict[str, float]
     """The settings that keys changed."""
+    receiver: ReceiverReading | None = None
+    """In the last burst."""
 
 
 def monitor_link(
     bench: BenchLike,
     seconds: float | None = None,
     *,
+    receiver: Function | str | None = None,
     show: Callable[[View], None] | None = None,
     keys: Callable[[], str] | None = None,
 ) -> Monitored:
@@ -61,19 +81,24 @@ def monitor_link(
 
     `keys` returns those pressed since its last call. `g`, `t` and `b` lower the receive gain, the transmit gain and
     the bias, and their capitals raise them, within the limits. `r` resets the peak hold.
+
+    A `receiver` adds its BER, and its soft symbols are the ones shown. Load a model with `hwloop.load_receiver`.
     """
     if seconds is not None and not seconds > 0:
         raise InputError(f"--seconds {seconds:g}: must be above 0.")
     bench = with_seed(load_bench(bench))
     require_sendable(frame_layout(bench.waveform))
+    chosen = None if receiver is None else _suitable(receiver, bench)
     with open_bench(bench) as rig:
-        probe, initial = Probe(rig, bench.run.seed or 0), _settings(rig)
+        probe = Probe(rig, bench.run.seed or 0, _UNSEEN_POINT if chosen and chosen.model else 0)
+        initial = _settings(rig)
         held_dbfs, notice, end = -math.inf, "", time.monotonic() + (seconds or math.inf)
         for updates in itertools.count(1):  # noqa: B007
             due, link = time.monotonic() + _PERIOD_S, probe.read()
             held_dbfs = max(held_dbfs, link.level_dbfs)
+            received, symbols = _received(probe, link, chosen)
             if show:
-                show(View(link, held_dbfs, *probe.spectrum(SPECTRUM_BINS), probe.symbols(), _settings(rig), notice))
+                show(View(link, held_dbfs, *probe.spectrum(SPECTRUM_BINS), symbols, _settings(rig), notice, received))
             time.sleep(max(0.0, min(due, end) - time.monotonic()))
             pressed = keys() if keys else ""
             if "q" in pressed.lower() or time.monotonic() >= end:
@@ -85,7 +110,32 @@ def monitor_link(
                 if key.lower() in (*_CONTROLS, "r"):
                     held_dbfs = -math.inf
         changed = {key: value for key, value in _settings(rig).items() if value != initial[key]}
-    return Monitored(is_simulated(bench), updates, held_dbfs, link, changed)
+    return Monitored(is_simulated(bench), updates, held_dbfs, link, changed, received)
+
+
+def _suitable(receiver: Function | str, bench: Bench) -> NamedReceiver:
+    if (chosen := untrained_receiver(receiver)) is None:
+        raise InputError(
+            f"receiver = {receiver!r}: must be a classical receiver's name, FILE.py:NAME or a function. For a model, "
+            f"give hwloop.load_receiver({receiver!r})."
+        )
+    chosen.require_suits(frame_layout(bench.waveform))
+    return chosen
+
+
+def _received(probe: Probe, link: LinkReading, receiver: NamedReceiver | None) -> tuple[ReceiverReading | None, Array]:
+    """The receiver's reading of the last burst, and the symbols to show."""
+    if receiver is None:
+        return None, probe.symbols()
+    if not link.frames_found:
+        return ReceiverReading(receiver.name), probe.symbols()
+    batch, labels = probe.batch(samples=receiver.needs_samples)
+    with one_blas_thread():
+        found = receiver(batch)
+    errors = int(bit_errors(found.labels, labels).sum())
+    return ReceiverReading(receiver.name, errors / found.llrs.size, errors, found.llrs.size), found.symbols.ravel()[
+        :SYMBOLS_SHOWN
+    ]
 
 
 def _settings(rig: Rig) -> dict[str, float]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from hwloop.arrays import Array, decibels, one_blas_thread, peak_rail, power
 from hwloop.bench.session import Rig
+from hwloop.capture.batches import FrameBatch, Recording
 from hwloop.capture.burst import Burst
 from hwloop.capture.rows import clipped_samples
 from hwloop.phy import metrics
@@ -17,7 +18,7 @@ from hwloop.results import Result
 from hwloop.run.runner import Runner
 
 _SAMPLES = 2**16
-_SYMBOLS_SHOWN = 1500
+SYMBOLS_SHOWN = 1500
 _SEGMENTS = 512
 
 
@@ -44,10 +45,10 @@ class LinkReading(Result):
 class Probe:
     """Sends a few new frames on each call of `read`."""
 
-    def __init__(self, rig: Rig, seed: int) -> None:
+    def __init__(self, rig: Rig, seed: int, point: int = 0) -> None:
         self._rig = rig
         self._runner = Runner(rig)
-        self._stream = Stream(seed)
+        self._stream = Stream(seed, point)
         self._sent = 0
         self._burst: Burst | None = None
 
@@ -90,6 +91,13 @@ class Probe:
             faults=[fault for attempt in attempts for fault in attempt.reception.faults],
         )
 
+    def batch(self, *, samples: bool) -> tuple[FrameBatch, Array]:
+        """The last burst's whole frames, of which there must be some, with their true labels."""
+        layout = frame_layout(self._rig.bench.waveform)
+        frames = self.burst.frames[self.burst.frames.ok]
+        recording = Recording(self.burst.reception.samples, self._rig.rx_rate_hz) if samples else None
+        return FrameBatch.of(layout, self._stream, frames, recording), layout.labels(self._stream, frames.number)
+
     def why_no_frame(self) -> str:
         return self._runner.why_lost()
 
@@ -97,7 +105,7 @@ class Probe:
         """Some of the last burst's symbols, divided by the channel. SEFDM's keep their interference."""
         frames = self.burst.frames[self.burst.frames.ok]
         with np.errstate(divide="ignore", invalid="ignore"):
-            symbols: Array = (frames.symbols[:1] / frames.channel[:1, None]).ravel()[:_SYMBOLS_SHOWN]
+            symbols: Array = (frames.symbols[:1] / frames.channel[:1, None]).ravel()[:SYMBOLS_SHOWN]
         return symbols[np.isfinite(symbols)]
 
     def spectrum(self, bins: int) -> tuple[Array, Array]:

@@ -76,6 +76,8 @@ def _quality(view: "View") -> str:
     link = view.link
     parts = [f"frames {link.frames_found}/{link.frames_sent}"]
     parts += [f"EVM {link.evm_db:.1f} dB", f"offset {link.cfo_hz:+.0f} Hz"] if link.frames_found else ["EVM -"]
+    if (received := view.receiver) and received.bits:
+        parts.append(f"{received.name} BER {received.ber:.1e} ({received.bit_errors:,} of {received.bits:,} bits)")
     if not math.isnan(link.bias_current_a):
         parts.append(f"bias {1e3 * link.bias_current_a:.1f} mA")
     return "   ".join([*parts, *dict.fromkeys(link.faults)])

@@ -8,6 +8,7 @@ import traceback
 from collections.abc import Callable
 from copy import copy
 from functools import lru_cache
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ from hwloop.phy.demap import MOST_LLR
 from hwloop.phy.detectors.detection import Detection
 from hwloop.phy.layout import Layout
 from hwloop.phy.waveform import Waveform
-from hwloop.scoring.receivers import Decided, NamedReceiver
+from hwloop.scoring.receivers import CLASSICAL, Classical, Decided, NamedReceiver
 
 Function = Callable[[FrameBatch], Any]
 
@@ -92,6 +93,17 @@ def own_receiver(function: Function, name: str | None = None) -> NamedReceiver:
             "give a function that calls it."
         )
     return OwnFunction(function, name)
+
+
+def untrained_receiver(choice: Function | str | PathLike[str]) -> NamedReceiver | None:
+    """For a function, `FILE.py:NAME` or a classical receiver's name. None for what can only be a model's path."""
+    if callable(choice):
+        return own_receiver(choice)
+    if not isinstance(choice, str | PathLike):
+        raise InputError(f"The receiver {choice!r} must be a name, a model's path or a function.")
+    if isinstance(choice, str) and choice.strip().lower() in CLASSICAL:
+        return Classical(choice.strip().lower())
+    return receiver_in_file(fspath(choice)) if is_in_file(fspath(choice)) else None
 
 
 def is_in_file(choice: str) -> bool:

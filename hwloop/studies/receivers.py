@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
-from os import PathLike, fspath
+from os import PathLike
 from typing import Any
 
 from hwloop.errors import InputError
 from hwloop.inputs import user_path
 from hwloop.modelfile import read_model
-from hwloop.scoring.functions import Function, OwnFunction, is_in_file, own_receiver, receiver_in_file
-from hwloop.scoring.receivers import CLASSICAL, Classical, NamedReceiver
+from hwloop.scoring.functions import Function, OwnFunction, untrained_receiver
+from hwloop.scoring.receivers import CLASSICAL, NamedReceiver
 
 Choice = str | PathLike[str] | Function | tuple[str | PathLike[str], Any]
 """A classical receiver's name, a model's path, a function, `FILE.py:NAME`, or a path with its `torch.nn.Module`."""
@@ -22,17 +22,11 @@ def load_receiver(receiver: Choice, module: Any = None) -> NamedReceiver:
     `receiver` is `linear`, `id`, `tree`, `widely-linear`, a model's path, `FILE.py:NAME` or a function. The weights of
     your own network need their `module`.
     """
-    if isinstance(receiver, tuple) and len(receiver) == 2:
+    if isinstance(receiver, tuple):
         return load_receiver(*receiver)
-    if callable(receiver):
-        return own_receiver(receiver)
-    if not isinstance(receiver, str | PathLike):
-        raise InputError(f"The receiver {receiver!r} must be a name, a model's path or a function.")
-    name = fspath(receiver)
-    if isinstance(receiver, str) and name.strip().lower() in CLASSICAL:
-        return Classical(name.strip().lower())
-    if is_in_file(name):
-        return receiver_in_file(name)
+    if untrained := untrained_receiver(receiver):
+        return untrained
+    name = str(receiver)
     if not user_path(name).is_file():
         nearest = get_close_matches(name.lower(), CLASSICAL, 1)
         raise InputError(

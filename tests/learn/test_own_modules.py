@@ -94,6 +94,20 @@ def test_a_module_that_does_not_fit_is_told_what_would(small, tmp_path, options,
         train_receiver(small, tmp_path / "model", **options)
 
 
+def test_a_trained_module_goes_through_ber_and_monitor(cli, small):
+    torch.manual_seed(0)
+    module = nn.Linear(48, 16)
+    train_receiver(small, "model", model=module, over="samples", loss="mse", optimiser=ADAM, epochs=15)
+    receiver = hwloop.load_receiver("model", module)
+    bench = hwloop.load_bench(
+        "sim-awgn", {"waveform.subcarriers": 8, "channel.ebn0_db": 7.0, "run.seed": 1, "run.frames": 10}
+    )
+    curves = hwloop.ber_curves(bench, receivers=[receiver, "linear"])
+    assert curves.sync == "frames"
+    assert curves.results[0].bmi == pytest.approx(curves.results[1].bmi, abs=0.1)
+    assert hwloop.monitor_link(bench, 0.01, receiver=receiver).receiver.ber < 0.01
+
+
 def interrupt(done, _):
     raise KeyboardInterrupt
 
