@@ -67,7 +67,10 @@ class FrameBatch:
 
     @property
     def fresh_pilots(self) -> tuple[Array, Array]:
-        """The known rows as received and as sent, with the preamble only once."""
+        """The known rows as received and as sent, with the preamble only once.
+
+        A link distorts each of its periods alike, and a fit would take what repeats for part of the channel.
+        """
         if self.rx_pilots is None or self.tx_pilots is None:
             raise InputError("This receiver needs the frames' rx_pilots. Run `hwloop import` on the capture.")
         rows = slice(self.layout.preamble_rows - self.layout.group_rows, None)

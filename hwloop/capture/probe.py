@@ -9,7 +9,7 @@ from hwloop.arrays import Array, decibels, one_blas_thread, peak_rail, power
 from hwloop.bench.session import Rig
 from hwloop.capture.batches import FrameBatch, Recording
 from hwloop.capture.burst import Burst
-from hwloop.capture.rows import clipped_samples
+from hwloop.capture.rows import clipped_samples, frame_powers
 from hwloop.phy import metrics
 from hwloop.phy.identity import MAX_FRAMES, Stream
 from hwloop.phy.layout import frame_layout
@@ -71,7 +71,7 @@ class Probe:
         if len(frames.number):
             sent = layout.constellation.take(layout.labels(self._stream, frames.number))
             with one_blas_thread():
-                powers = metrics.link_powers(layout.modem, frames.symbols, frames.channel, sent)
+                powers = frame_powers(layout, frames, sent)
             error, reference = (metrics.equalised(each, frames.channel).sum() for each in powers)
             evm_db = float(decibels(error / reference))
             snr_db = float(decibels(power(frames.channel).mean() / frames.noise_variance.mean()))

@@ -61,3 +61,11 @@ def test_no_cutoff_is_made_up(cli):
     assert dead["response"] is None
     assert "No tone" in steps(dead)["response"]["detail"]
     assert "measures an LED" in cli("check sim-radio --response", 2).stderr
+
+
+def test_check_and_capture_agree_on_the_evm_of_sefdm_on_a_moving_channel(cli):
+    link = "sim-fading --set run.seed=1 --set waveform.alpha=0.8 --set channel.ebn0_db=40"
+    link += " --set channel.fading.delay_spread_s=1e-6"
+    checked = cli(f"check {link} --json")["link"]
+    (point,) = cli(f"capture {link} --frames {checked['frames_sent']} --out run.h5 --json")["points"]
+    assert checked["evm_db"] == pytest.approx(point["evm_db"], abs=0.5)
