@@ -24,19 +24,23 @@ def remembering(module: nn.Module | None, frames: FramesSeen) -> Iterator[Frames
     """Around training on `frames`. Gives those and all that `module` saw before, and notes them however it ends."""
     layers = [] if module is None else [layer for layer in module.modules() if _own_weights(layer)]
     marked = [FramesSeen(np.array(getattr(layer, _MARK, []), np.int64)) for layer in layers]
-    known = [_BY_WEIGHTS.get(_digest(layer), FramesSeen()) for layer in layers]
+    digests = [_digest(layer) for layer in layers]
+    known = [_BY_WEIGHTS.get(digest, FramesSeen()) for digest in digests]
     seen = joined(frames, *marked, *known)
     try:
         yield seen
     finally:
-        for layer in layers:
-            if any(weights.requires_grad for weights in _own_weights(layer)):
+        for layer, before in zip(layers, digests, strict=True):
+            # A layer that has not changed has learned nothing, and fresh ones may start with the very same weights.
+            if (after := _digest(layer)) != before:
                 setattr(layer, _MARK, seen.runs.tolist())
-                _BY_WEIGHTS[_digest(layer)] = seen
+                _BY_WEIGHTS[after] = seen
 
 
 def _own_weights(layer: nn.Module) -> list[nn.Parameter]:
-    return list(layer.parameters(recurse=False))
+    return [
+        weights for weights in layer.parameters(recurse=False) if not isinstance(weights, nn.UninitializedParameter)
+    ]
 
 
 def _digest(layer: nn.Module) -> bytes:

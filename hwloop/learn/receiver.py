@@ -106,9 +106,10 @@ def train_receiver(
     seen = FrameSet(train.sources + validation.sources).identities
     if checkpoint.earlier is not None:
         seen = joined(seen, checkpoint.earlier.seen)
+    with one_thread(), one_blas_thread(), seeded(seed, place):
+        # This runs the module once, which gives lazy layers their weights.
+        lesson, criterion = _lesson(config, module, train, validation)
     with one_thread(), one_blas_thread(), remembering(module, seen) as seen:
-        with seeded(seed, place):
-            lesson, criterion = _lesson(config, module, train, validation)
         lesson.schedule = replace(lesson.schedule, epochs=epochs or lesson.schedule.epochs)
         fit = Fit(lesson, criterion, seed, place, optimiser)
         if optimiser is not None:

@@ -33,3 +33,19 @@ def test_frames_of_an_earlier_training_are_not_scored(tmp_path, carried, exclude
     train_receiver(second, tmp_path / "second", model=module, epochs=1)
     scores = hwloop.evaluate([first, second], [(tmp_path / "second", module)]).results
     assert [score.frames_excluded for score in scores] == [excluded, 9]
+
+
+def test_layers_that_learned_nothing_pass_nothing_on_and_lazy_ones_train(tmp_path):
+    first, second = (links.simulate(tmp_path / f"{seed}.h5", 10, seed, {"waveform.subcarriers": 8}) for seed in (3, 4))
+
+    def build():
+        module = nn.LazyLinear(16)
+        module.unused = nn.LayerNorm(16)
+        return module
+
+    with pytest.raises(hwloop.InputError):
+        train_receiver(first, tmp_path / "misfit", model=nn.LayerNorm(5), epochs=1)
+    train_receiver(first, tmp_path / "first", model=build(), epochs=1)
+    train_receiver(second, tmp_path / "second", model=build(), epochs=1)
+    scores = hwloop.evaluate([first, second], [(tmp_path / "second", build())]).results
+    assert [score.frames_excluded for score in scores] == [0, 9]
