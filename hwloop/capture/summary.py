@@ -170,14 +170,18 @@ def summarise(capture: Capture, chosen: list[Point] | None = None) -> Summary:
 def best_point(points: list[PointSummary]) -> int | None:
     """The one with the lowest BER. Among those that have too few errors to tell from it, the one with the lowest EVM.
 
-    Lost frames are in no BER, so a point that lost over 1% of them counts only if no other point lost fewer.
+    Lost frames are in no BER, so a point that lost over 1% of them counts only if no other point lost fewer. Among
+    pairs, it is the one with the lowest NMSE.
     """
-    scored = [point for point in points if point.bits and point.status == DONE and not point.problem]
+    working = [point for point in points if point.status == DONE and not point.problem]
+    scored = [point for point in working if point.bits or point.nmse_db is not None]
     if not scored:
         return None
     losses = list(map(_loss, scored))
     most_loss = max(_TOLERATED_LOSS, min(losses))
     kept = [point for point, loss in zip(scored, losses, strict=True) if loss <= most_loss]
+    if kept[0].nmse_db is not None:
+        return min((point.nmse_db, point.point) for point in kept)[1]
     least_top = min(ber_interval(np.array([point.bit_errors]), point.bits or 0)[1] for point in kept)
     return min((point.evm_db, point.point) for point in kept if (point.ber or 0) <= least_top)[1]
 

@@ -11,6 +11,8 @@ from hwloop.cli.display import format_ber, format_number, print_coded_ebn0, prin
 if TYPE_CHECKING:
     from hwloop.capture.summary import PointSummary, Summary
 
+_LEVELS_THAT_NOISE_FOLLOWS = "waveform.backoff_db", "channel.gain_db", "radio.rx_gain_db"
+
 
 @contextmanager
 def showing_failures(as_json: bool) -> Iterator[None]:
@@ -51,10 +53,16 @@ def print_summary(summary: "Summary", as_json: bool) -> None:
         typer.echo(f"Drift: {change}.{caution}" if drift.significant else f"No drift: {change}{chance}.")
     if summary.best_point is not None and len(summary.points) > 1:
         best = next(point for point in summary.points if point.point == summary.best_point)
-        figures = f"BER {format_ber(best.ber, best.ber_bound)} and EVM {best.evm_db:.1f} dB"
+        if best.nmse_db is None:
+            figures = f"BER {format_ber(best.ber, best.ber_bound)} and EVM {best.evm_db:.1f} dB"
+        else:
+            figures = f"NMSE {best.nmse_db:.1f} dB"
         typer.echo(f"Best operating point: {best.point} ({_place(summary, best)}), with {figures}.")
-        if "waveform.backoff_db" in summary.swept and "channel.ebn0_db" in best.settings:
-            typer.echo("channel.ebn0_db holds the SNR at every backoff, so this is the best for that Eb/N0.")
+        held = [key for key in summary.swept if key in _LEVELS_THAT_NOISE_FOLLOWS]
+        if held and "channel.ebn0_db" in best.settings:
+            typer.echo(
+                f"channel.ebn0_db holds the SNR at every {' and '.join(held)}, so this is the best for that Eb/N0."
+            )
 
 
 def _place(summary: "Summary", point: "PointSummary") -> str:

@@ -179,7 +179,8 @@ def _best_points(findings: Findings) -> Iterator[str]:
         index = best_point([entry.summary for entry in entries])
         for best in (entry for entry in entries if entry.index == index):
             place = f"point {index} of {file.name} ({', '.join(findings.label(best))})"
-            yield f"<p>The best operating point for the {best.summary.receiver} receiver is {escape(place)}.</p>"
+            judge = "by NMSE" if best.summary.pair_samples else f"for the {best.summary.receiver} receiver"
+            yield f"<p>The best operating point {judge} is {escape(place)}.</p>"
 
 
 def _faults(findings: Findings) -> str:

@@ -10,7 +10,7 @@ from hwloop.capture.pair_figures import some_repeats
 from hwloop.capture.powers import Powers, burst_of_frames
 from hwloop.capture.reader import Point
 from hwloop.phy.constellation import bits_per_symbol, is_square_qam, qam
-from hwloop.phy.detectors.linear import equalise
+from hwloop.phy.detectors import detect
 from hwloop.phy.spectrum import welch
 
 _FRAMES = 128
@@ -19,10 +19,15 @@ _BINS, _MOST_BINS = 512, 2**16
 _EXCERPTS, _SEGMENTS = 16, 16
 
 
+def _some_rows(point: Point, most: int) -> Array:
+    """Of whole frames from all through the point."""
+    rows = np.flatnonzero(point.frame_ok)
+    return rows[:: -(-len(rows) // most)]
+
+
 def some_frames(point: Point, name: str, most: int = _FRAMES) -> Array:
-    """Rows of whole frames from all through the point."""
-    rows, column = np.flatnonzero(point.frame_ok), point.column(name)
-    return np.array([column[row] for row in rows[:: -(-len(rows) // most)]])
+    column = point.column(name)
+    return np.array([column[row] for row in _some_rows(point, most)])
 
 
 def spectrum(point: Point, band_hz: float | None) -> tuple[Array, Array]:
@@ -80,8 +85,13 @@ def evm_over_time(point: Point, simulated: bool) -> tuple[Array, Array]:
 def equalised_symbols(point: Point, most: int) -> Array:
     """The linear receiver's output, for frames whose payload is unknown."""
     frames = min(_FRAMES, -(-most // (point.waveform.symbols * point.waveform.carriers)))
-    inputs = (some_frames(point, name, frames) for name in ("rx_symbols", "channel", "noise_variance"))
-    return equalise(point.layout.modem, *inputs)[0].reshape(-1)[:most]
+    columns = [point.column(name) for name in ("rx_symbols", "channel", "noise_variance")]
+    symbols = []
+    for row in _some_rows(point, frames):
+        frame = slice(row, row + 1)
+        received, channel, noise = (column[frame] for column in columns)
+        symbols.append(detect("linear", point.layout, received, channel, noise, point.variation(frame)).symbols)
+    return np.concatenate(symbols).reshape(-1)[:most]
 
 
 def awgn_ber(points: Array, esn0: Array) -> Array:

@@ -66,6 +66,7 @@ def test_a_sweep_stores_what_was_sent_once_and_keeps_gain_and_distortion(sweep):
     assert hard.aclr_db > gentle.aclr_db + 10 > gentle.sent_aclr_db
     assert hard.received_papr_db < hard.papr_db - 2
     assert not summary.drift.significant
+    assert summary.best_point == (0 if gentle.nmse_db < hard.nmse_db else 1)
 
 
 def test_the_simulator_passes_more_than_the_band_of_its_frames(rng):
@@ -113,6 +114,11 @@ def test_what_cannot_be_sent_is_refused_before_anything_is_written(tmp_path, sam
     with pytest.raises(InputError, match=message):
         hwloop.run_capture("sim-vlc", tmp_path / "run.h5", send=samples, **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_best_level_at_a_fixed_ebn0_says_that_the_noise_follows(cli):
+    printed = cli("capture sim-awgn --frames 2 --sweep channel.gain_db=-6,0").stdout
+    assert "holds the SNR at every channel.gain_db" in printed
 
 
 def test_a_matlab_column_goes_out_at_its_rate(cli, rng):
