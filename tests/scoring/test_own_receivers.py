@@ -117,8 +117,9 @@ def test_a_function_in_a_file_serves_every_command(cli, capture):
     assert "defines zf, broken" in cli(f"evaluate {capture} --receiver {file}", 2).stderr
     assert "no file" in cli(f"evaluate {capture} --receiver absent.py:zf", 2).stderr
     for options in ("", "--through-bench --frames 8"):
-        line = f"ber sim-awgn --scheme qam --receiver {file}:zf --ebn0 1.5 --max-bits 20000 --seed 1 {options} --json"
-        linear, own = cli(line)["results"]
+        line = f"ber sim-awgn --scheme {file}:zf --scheme qam --ebn0 1.5 --max-bits 20000 --seed 1 {options} --json"
+        own, linear = cli(line)["results"]
+        assert linear["scheme"] == "qam"
         assert own["bmi"] == pytest.approx(linear["bmi"], abs=0.03 if options else 1e-4)
 
 

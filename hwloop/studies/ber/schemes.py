@@ -69,19 +69,25 @@ def load_schemes(
     """
     if bits is not None and not 1 <= bits <= 8:
         raise InputError(f"--bits {bits}: must be from 1 to 8.")
-    named = {_name(choice, place): choice for place, choice in enumerate(choices) if not _is_receiver(choice)}
-    own = {name: _own_scheme(name, named[name], waveform) for name in named if name not in _BASELINES}
-    given = [choice for choice in choices if _is_receiver(choice) and not isinstance(choice, np.ndarray)]
-    loaded = {each.name: each for each in load_receivers([*given, *load_receivers(receivers)])}
-    own |= {name: _trained_scheme(each, waveform) for name, each in loaded.items() if each.model is not None}
+    asked = [*choices, *load_receivers(receivers)]
+    given = iter(load_receivers([each for each in asked if _is_receiver(each) and not isinstance(each, np.ndarray)]))
+    loaded = [next(given) if _is_receiver(choice) else choice for choice in asked]
+    named = {_name(choice, place): choice for place, choice in enumerate(loaded)}
+    own = {name: scheme for name, choice in named.items() if (scheme := _own_scheme(name, choice, waveform))}
     sizes = {name: bits_per_symbol(scheme.table) for name, scheme in own.items()}
     bits = bits or next(iter(sizes.values()), waveform.bits_per_symbol)
     for name, size in sizes.items():
         if size != bits:
             raise InputError(f"{name} maps {size} bits to a symbol, and this run {bits}. Run it on its own.")
     table = waveform.constellation if bits == waveform.bits_per_symbol else qam(bits)
-    schemes = [own.get(name) or _baseline(name, bits, waveform) for name in named]
-    schemes += [own.get(name) or Scheme(name, table, each) for name, each in loaded.items() if name not in named]
+    schemes = []
+    for name, choice in named.items():
+        if name in own:
+            schemes.append(own[name])
+        elif isinstance(choice, NamedReceiver):
+            schemes.append(Scheme(name, table, choice))
+        else:
+            schemes.append(_baseline(name, bits, waveform))
     return schemes, bits
 
 
@@ -92,6 +98,8 @@ def _is_receiver(choice: Choice) -> bool:
 
 
 def _name(choice: Choice, place: int) -> str:
+    if isinstance(choice, NamedReceiver):
+        return choice.name
     if isinstance(choice, np.ndarray):
         return f"schemes[{place}]"
     return str(choice).lower() if str(choice).lower() in NAMES else str(choice)
@@ -111,7 +119,12 @@ def _baseline(name: str, bits: int, waveform: Waveform) -> Scheme:
     return Scheme(name, table, precompensates=precompensates)
 
 
-def _own_scheme(name: str, choice: Choice, waveform: Waveform) -> Scheme:
+def _own_scheme(name: str, choice: Choice, waveform: Waveform) -> Scheme | None:
+    """If the choice brings points of its own."""
+    if isinstance(choice, NamedReceiver):
+        return None if choice.model is None else _trained_scheme(choice, waveform)
+    if name in _BASELINES:
+        return None
     from hwloop.exchange import points as point_files  # It loads HDF5, which the baselines do without.
 
     if isinstance(choice, np.ndarray):
