@@ -49,6 +49,12 @@ def monitor(
     seconds: Annotated[
         float | None, typer.Option("--seconds", help="Stop after this long. Default: when q is pressed.")
     ] = None,
+    receiver: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME|MODEL|FILE.py:NAME", help="Also show the BER and symbols of a receiver, as for evaluate."
+        ),
+    ] = None,
     settings: Settings = None,
     as_json: Json = False,
 ) -> None:
@@ -56,11 +62,13 @@ def monitor(
     from hwloop.bench.session import is_simulated
     from hwloop.capture.monitor import monitor_link
     from hwloop.cli.live import keyboard, screen
+    from hwloop.studies.receivers import load_receiver
 
     chosen = chosen_bench(bench, settings)
     title = chosen.origin + (", simulated" if is_simulated(chosen) else "")
+    loaded = None if receiver is None else load_receiver(receiver)
     with keyboard() as keys, screen(title, stderr=as_json) as show:
-        result = monitor_link(chosen, seconds, show=show, keys=keys)
+        result = monitor_link(chosen, seconds, receiver=loaded, show=show, keys=keys)
     if as_json:
         print_json(result)
     elif result.changed:
