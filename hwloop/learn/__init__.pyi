@@ -7,3 +7,4 @@ from .receiver import train_receiver as train_receiver
 from .twin import fit_bursts as fit_bursts
 from .twin import fit_captures as fit_captures
 from .twin import fit_twin as fit_twin
+from .twin import load_twin as load_twin

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from numbers import Real
+from pathlib import Path
 
 import numpy as np
 from array_api_compat import array_namespace, is_torch_array
@@ -11,14 +12,19 @@ from scipy.linalg import toeplitz
 from hwloop.arrays import Array, one_blas_thread, power
 from hwloop.channel import impairments as impair
 from hwloop.channel.impairments import Signal
+from hwloop.channel.response import Response
 from hwloop.channel.twin import Jitter
 from hwloop.errors import InputError
+from hwloop.inputs import takes_paths
 from hwloop.learn.twin.figures import Figures, describe, quiet_floor
-from hwloop.learn.twin.model import Model
+from hwloop.learn.twin.model import Model, Size
 from hwloop.learn.twin.noise import Noise, fit_noise, spectrum
 from hwloop.learn.twin.samples import Samples, is_validation
 from hwloop.learn.twin.steady import WHOLE_SAMPLES, fit_steady
+from hwloop.learn.twin.storage import packed, unpacked
+from hwloop.modelfile import ModelFile, read_model, write_model
 
+_KIND = "twin"
 LEAST_SAMPLES = 64
 _SMALLEST, _LARGEST = 1e-30, 1e30
 """Of a signal's peak, so that its prediction fits single precision."""
@@ -53,6 +59,12 @@ class Twin:
     def simulate(self, sent: ArrayLike | Signal, rng: np.random.Generator) -> Signal:
         """The same with noise and phase noise like those recorded."""
         return self._respond(sent, rng)
+
+    @takes_paths(output="path")
+    def save(self, path: str | Path, force: bool = False) -> None:
+        """As one safetensors file, for `load_twin`."""
+        arrays: dict[str, Array] = {}
+        write_model(ModelFile(_KIND, arrays, {_KIND: packed(self, arrays, _KIND)}), path, force)
 
     def _respond(self, sent: Signal, rng: np.random.Generator | None) -> Signal:
         sent = sent if is_torch_array(sent) else _numbers("sent", sent)
@@ -95,6 +107,21 @@ class Twin:
                 raise InputError("This twin was fitted to real signals, so what is sent through it must have Q = 0.")
             sent = xp.real(sent)
         return xp.astype((sent - self._sent_bias) / self._sent_rms, xp.float32)
+
+
+@takes_paths()
+def load_twin(path: str | Path) -> Twin:
+    """One that `Twin.save` wrote."""
+    stored = read_model(path)
+    if stored.kind != _KIND:
+        raise InputError(f"{path} holds a {stored.kind} model, and not a twin from `fit_twin`.")
+    try:
+        twin: Twin = unpacked(
+            stored.config[_KIND], stored.tensors, (Twin, Figures, Model, Size, Response, Noise, Jitter)
+        )
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is a twin that this hwloop cannot read ({error!r}). Upgrade hwloop.") from None
+    return twin
 
 
 def fit_twin(sent: ArrayLike, received: ArrayLike, *, sample_rate_hz: float = 1.0) -> Twin:
