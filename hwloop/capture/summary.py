@@ -25,6 +25,7 @@ _CLIPPING_TO_MENTION = 1e-3
 _DRIFT_TO_MENTION_DB = 0.3
 _MEAN_TO_MENTION = 0.1
 _CLOSING_S = 1.0
+_FRAMES_LOOKED_AT = 32
 _TOLERATED_LOSS = 0.01
 _FRAMES_FOR_ONE_LOSS = 20
 """Among this many frames or more, one that is lost may be chance."""
@@ -33,6 +34,8 @@ _FRAMES_FOR_ONE_LOSS = 20
 @dataclass
 class PointSummary(Result):
     """Figures cover the frames that arrived whole. None stands for what is unknown."""
+
+    brief = ("point", "frames_found", "frames_lost", "snr_db", "evm_db", "ber", "ber_bound", "nmse_db", "problem")
 
     point: int
     """Its index in the file."""
@@ -293,11 +296,24 @@ def _measure(point: Point, summary: PointSummary) -> None:
     if not summary.bit_errors:
         summary.ber_bound = error_free_bound(waveform, summary.bits)
     # EVM is no guide here: a few weak subcarriers or one deep fade take it past 0 dB.
-    if summary.ber > 0.25 and np.median(powers.misfit) > 1 and summary.snr_db > 6:
+    if summary.ber > 0.25 and _moves(point):
+        summary.warnings.append(
+            f"Fast fading: BER is {summary.ber:.2f} on a channel that moves within each frame. It may be too fast for "
+            f"the pilots, so lower waveform.pilot_spacing. Otherwise check waveform.modulation ({waveform.modulation})."
+        )
+    elif summary.ber > 0.25 and np.median(powers.misfit) > 1 and summary.snr_db > 6:
         summary.problem = (
             f"Wrong reference: BER is {summary.ber:.2f} although the pilots are clean (SNR {summary.snr_db:.0f} dB), "
             f"so the payload sent is not the one expected. Check waveform.modulation ({waveform.modulation})."
         )
+
+
+def _moves(point: Point) -> bool:
+    """Whether sync followed a changing channel in most of the first frames."""
+    if "channel_change" not in point.datasets:
+        return False
+    changes = point.column("channel_change")[:_FRAMES_LOOKED_AT]
+    return bool((changes != 1).any(axis=(1, 2)).mean() > 0.5)
 
 
 def _check_band(point: Point, gains: Array, summary: PointSummary) -> None:

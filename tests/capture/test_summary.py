@@ -115,3 +115,13 @@ def test_a_link_that_differs_from_burst_to_burst_is_not_said_to_drift(cli):
     for seed in range(3):
         line = f"capture {link} --set run.frames_per_burst=2 --frames 12 --seed {seed} --sweep notes.n=1,2"
         assert not cli(f"{line} --out s.h5 --force --json")["drift"]["significant"]
+
+
+@pytest.mark.parametrize("doppler_hz", [1500, 3000])
+def test_fading_that_is_too_fast_for_the_pilots_is_not_blamed_on_the_payload(cli, doppler_hz):
+    (point,) = cli(f"capture sim-fading --frames 10 --seed 1 --set channel.fading.doppler_hz={doppler_hz} --json")[
+        "points"
+    ]
+    assert point["ber"] > 0.25
+    assert point["problem"] is None
+    assert "lower waveform.pilot_spacing" in point["warnings"][-1]
