@@ -57,3 +57,12 @@ def test_a_long_table_is_shortened_and_its_rows_are_not():
     assert len(repr(result).splitlines()) < 50
     assert repr(result).endswith("999")
     assert len(result.to_pandas()) == 1000
+
+
+def test_a_capture_shows_its_points_even_when_it_is_closed(summary):
+    with hwloop.open_capture(summary.path) as capture:
+        pass
+    headings, first, *_ = html_rows(capture)
+    assert dict(zip(headings, first, strict=True))["frames_sent"] == "2"
+    assert repr(capture).startswith(f"Capture {summary.path}, simulated\n")
+    assert capture.to_pandas()["notes.who"].tolist() == [NOTE, "me"] * 2

@@ -22,6 +22,7 @@ from hwloop.phy.layout import Layout, frame_layout
 from hwloop.phy.transmit import transmit_frames
 from hwloop.phy.variation import FACTORS, Variation
 from hwloop.phy.waveform import Waveform
+from hwloop.tables import Row, Tabular
 
 
 class Point:
@@ -175,7 +176,7 @@ class Point:
         return transmit_frames(self.layout, stream, numbers, payload).samples
 
 
-class Capture:
+class Capture(Tabular):
     """An open capture. One that is being written is seen as it was at its last commit."""
 
     def __init__(self, path: str | Path, *, hold_points: bool = True) -> None:
@@ -229,6 +230,17 @@ class Capture:
                 for _ in point.column(name).batches():
                     pass
 
+    def rows(self) -> list[Row]:
+        """Each point's state and settings. `inspect_capture` gives its figures."""
+        return [_state(point) | point.settings for point in self.points]
+
+    def _title(self) -> str:
+        remarks = {"simulated": self.simulated, "incomplete": not self.complete}
+        return ", ".join([f"Capture {self.path}", *(word for word, holds in remarks.items() if holds)])
+
+    def _shown_rows(self) -> list[Row]:
+        return [{key: point.settings.get(key) for key in self.swept} | _state(point) for point in self.points]
+
     def close(self) -> None:
         self._stack.close()
 
@@ -242,6 +254,12 @@ class Capture:
 def open_capture(path: str | Path) -> Capture:
     """Use as `with open_capture(path) as capture: capture.points[0].rx_symbols[:10]`."""
     return Capture(path)
+
+
+def _state(point: Point) -> Row:
+    """What is known of it without reading a dataset, so that a closed capture can be shown too."""
+    sent = point.attributes.get("frames_sent")
+    return {"point": point.index, "status": point.status, "frames_sent": sent, "sample_rate_hz": point.sample_rate_hz}
 
 
 def _check_text(attributes: dict[str, Any]) -> None:
