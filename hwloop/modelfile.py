@@ -18,6 +18,7 @@ from hwloop.files import replacing
 from hwloop.inputs import reading
 from hwloop.phy.identity import Stream
 from hwloop.phy.waveform import Waveform
+from hwloop.section import KeyProblem
 
 FORMAT = "hwloop-model"
 FORMAT_VERSION = 1
@@ -105,8 +106,10 @@ def read_model(path: str | Path) -> ModelFile:
         raise InputError(f"{path} is corrupt: its checksum does not match. Restore it from a copy.")
     try:
         header = _Header.model_validate_json(metadata["model"])
-        waveform = None if header.waveform is None else Waveform.model_validate(header.waveform)
+        waveform = None if header.waveform is None else Waveform.chosen_by(header.waveform)(**header.waveform)
         seen = FramesSeen(tensors.pop(_SEEN))
+    except KeyProblem as problem:
+        raise InputError(f"{path} was trained for waveform.kind = {problem.value!r}, which {problem}.") from None
     except (ValidationError, KeyError, ValueError):
         raise InputError(f"{path} is corrupt: its description cannot be read. Restore it from a copy.") from None
     return ModelFile(header.kind, tensors, header.config, waveform, seen, header.history)

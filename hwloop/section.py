@@ -8,6 +8,11 @@ class Section(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, strict=True, defer_build=True)
 
+    @classmethod
+    def chosen_by(cls, table: object) -> type["Section"]:
+        """The class that validates `table`: this one, unless a key of the table names a subclass."""
+        return cls
+
 
 class KeyProblem(ValueError):
     """Raised by a validator that compares several keys, to say which one is at fault and what it may be."""

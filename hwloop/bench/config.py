@@ -49,7 +49,7 @@ class Run(Section):
 class Bench(Tabular, Section):
     """Made by `hwloop.load_bench`, which also validates each device's table with its driver's model."""
 
-    waveform: Waveform = Field(default_factory=Waveform)
+    waveform: SerializeAsAny[Waveform] = Field(default_factory=Waveform)
     sync: SyncOptions = Field(default_factory=SyncOptions)
     radio: SerializeAsAny[RadioConfig] | None = None
     bias: SerializeAsAny[BiasConfig] | None = None

@@ -4,6 +4,7 @@ import re
 import secrets
 import tomllib
 from collections.abc import Mapping
+from contextlib import suppress
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -22,9 +23,11 @@ from hwloop.bench.safety import check_limits, check_overrides
 from hwloop.bench.shipped import shipped_benches, shipped_path
 from hwloop.channel.config import REPLACES
 from hwloop.channel.twin import read_weights
-from hwloop.errors import InputError
+from hwloop.errors import HwloopError, InputError
 from hwloop.inputs import noting_reads, reading, user_path
 from hwloop.phy.constellation import BITS_BY_NAME, read_table
+from hwloop.phy.waveform import Waveform
+from hwloop.section import KeyProblem
 
 DEFAULT_BENCH = "sim-vlc"
 MAX_FILE_BYTES = 2**20
@@ -107,6 +110,8 @@ def _source(name_or_path: BenchLike | None) -> tuple[dict[str, Any], str, Path]:
 def _override(table: dict[str, Any], overrides: Mapping[str, Any]) -> None:
     """Change `table` in place, and drop what each override replaces."""
     overrides = {tidy_key(key): value for key, value in overrides.items()}
+    if "waveform.kind" in overrides:
+        _drop_keys_of_kind(table, _tidy(overrides["waveform.kind"], "kind"))
     for key, value in overrides.items():
         if key == "waveform.modulation" and "waveform.points" not in overrides and value != "table":
             assign(table, "waveform.points", None)
@@ -120,6 +125,14 @@ def _override(table: dict[str, Any], overrides: Mapping[str, Any]) -> None:
         assign(table, key, _plain(value) if key.startswith("notes") else _tidy(_plain(value), key.rpartition(".")[2]))
     if "sweep" in table:
         table["sweep"] = _tidy(table["sweep"], "sweep")
+
+
+def _drop_keys_of_kind(table: dict[str, Any], new_kind: object) -> None:
+    """Remove the keys that the table's kind of waveform has and the new kind lacks. Validation reports a wrong kind."""
+    with suppress(KeyProblem, HwloopError):
+        kept = Waveform.chosen_by({} if new_kind is None else {"kind": new_kind}).model_fields
+        for key in Waveform.chosen_by(table.get("waveform")).model_fields.keys() - kept.keys():
+            assign(table, f"waveform.{key}", None)
 
 
 def _embed_weights(table: dict[str, Any], folder: Path) -> None:

@@ -1,6 +1,7 @@
 """Turning pydantic's findings into sentences that name the key, the value and what is allowed."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from difflib import get_close_matches
 from textwrap import shorten
 from typing import Any, TypeVar, get_args
@@ -11,7 +12,7 @@ from pydantic_core import ErrorDetails
 
 from hwloop.bench.keys import parse_value
 from hwloop.errors import InputError
-from hwloop.section import KeyProblem
+from hwloop.section import KeyProblem, Section
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -24,7 +25,7 @@ def validated(model: type[Model], table: Any, prefix: Sequence[str] = ()) -> Mod
     try:
         return model.model_validate(table)
     except ValidationError as error:
-        fields = {".".join([*prefix, key]): field for key, field in _fields(model)}
+        fields = {".".join([*prefix, key]): field for key, field in _fields(model, table)}
         sentences = dict.fromkeys(_sentence(details, list(prefix), fields) for details in error.errors())
         raise InputError("\n".join(list(sentences)[:10])) from None
 
@@ -77,11 +78,15 @@ def _allowed(field: FieldInfo) -> str | None:
     return f"must be {kind} {' and '.join(f'{_BOUNDS[name]} {show(bound)}' for name, bound in bounds.items())}".strip()
 
 
-def _fields(model: type[BaseModel]) -> Iterator[tuple[str, FieldInfo]]:
+def _fields(model: type[BaseModel], table: object) -> Iterator[tuple[str, FieldInfo]]:
+    if issubclass(model, Section):
+        with suppress(KeyProblem):
+            model = model.chosen_by(table)
     for name, field in model.model_fields.items():
         yield name, field
         for inner in models_in(field.annotation):
-            yield from ((f"{name}.{key}", nested) for key, nested in _fields(inner))
+            given = table.get(name) if isinstance(table, dict) else None
+            yield from ((f"{name}.{key}", nested) for key, nested in _fields(inner, given))
 
 
 def models_in(annotation: Any) -> Iterator[type[BaseModel]]:

@@ -175,6 +175,8 @@ def _with_what_was_sent(given: Bench, stored: dict[str, Any], swept: list[str]) 
     kept = swept + [f"run.{name}" for name in ("seed", "frames") if getattr(given.run, name) is None]
     if "waveform.modulation" in swept:
         kept.append("waveform.points")
+    if "waveform.kind" in swept:
+        kept += [f"waveform.{key}" for key in given.waveform.own_keys]
     table, settings = given.table(), flatten(stored)
     for key in kept:
         assign(table, key, settings.get(key))

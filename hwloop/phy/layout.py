@@ -6,10 +6,12 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from hwloop.arrays import Array, power
+from hwloop.errors import InputError
 from hwloop.phy import header
 from hwloop.phy.constellation import qam
 from hwloop.phy.identity import Stream, fixed_bytes
 from hwloop.phy.modem import Modem, Multicarrier, SingleCarrier
+from hwloop.phy.modem_check import modem_fault
 from hwloop.phy.waveform import Waveform
 
 GROUP_VALUES = 64
@@ -51,6 +53,11 @@ class Layout:
         """Rows of preamble and header: the first known rows, all adjacent."""
         return self.preamble_rows + self.header_rows
 
+    @property
+    def has_shipped_modem(self) -> bool:
+        """The models that torch differentiates are written for hwloop's own modems, and would misread another."""
+        return type(self.modem) in (Multicarrier, SingleCarrier)
+
     @cached_property
     def header_code(self) -> header.HeaderCode:
         return header.HeaderCode(self.header_rows * self.modem.carriers)
@@ -80,17 +87,20 @@ class Layout:
 
 @lru_cache(maxsize=16)
 def frame_layout(waveform: Waveform) -> Layout:
-    return _wifi_legacy(waveform) if waveform.kind == "wifi-legacy" else _hwloop_frame(waveform)
+    layout = waveform.build_layout()
+    if not layout.has_shipped_modem and (fault := modem_fault(layout.modem)):
+        raise InputError(f"waveform.kind = {waveform.kind!r} has a modem that sync cannot follow: {fault}.")
+    carriers = np.arange(layout.modem.carriers)
+    if layout.header_rows and not np.array_equal(carriers[layout.payload_carriers], np.arange(waveform.carriers)):
+        raise InputError(
+            f"waveform.kind = {waveform.kind!r} has {waveform.carriers} payload values to a symbol, which must take "
+            f"all {len(carriers)} carriers of its modem, in order."
+        )
+    return layout
 
 
-def _hwloop_frame(waveform: Waveform) -> Layout:
+def hwloop_frame(waveform: Waveform, modem: Modem) -> Layout:
     """Preamble, header, then payload with a group of pilots after every `pilot_spacing` groups and at the end."""
-    modem: Modem
-    if waveform.kind == "single-carrier":
-        modem = SingleCarrier(waveform.oversampling, waveform.rolloff)
-    else:
-        size = waveform.subcarriers * waveform.oversampling
-        modem = Multicarrier(waveform.subcarriers, size, waveform.prefix, waveform.oversampling, waveform.alpha)
     group = -(-GROUP_VALUES // modem.carriers)
     header_groups = -(-header.MIN_VALUES // (group * modem.carriers))
     repeats = header_groups + 1
@@ -134,35 +144,3 @@ def _preamble(modem: Modem, rows: int, margin: int) -> tuple[Array, Array]:
     best = int(np.argmin((spectra**2).sum(axis=1) / spectra.sum(axis=1) ** 2))
     scale = min(1.0, float(power(periods[best]).mean()) ** -0.5)
     return draws[best] * scale, periods[best] * scale
-
-
-# IEEE 802.11 clause 17: the long training symbol on subcarriers -26 to 26, and the pilots.
-_WIFI_TRAINING = "++--++-+-++++++--++-+-++++0+--++-+-+-----++--+-+-++++"
-_WIFI_PILOTS = {-21: 1, -7: 1, 7: 1, 21: -1}
-
-
-def _wifi_legacy(waveform: Waveform) -> Layout:
-    """The two long training symbols are the preamble. SIGNAL is the first payload row."""
-    scale, symbols = waveform.oversampling, waveform.symbols
-    modem = Multicarrier(53, 64 * scale, 16 * scale, scale, taper=4 * scale)
-    fixed = np.zeros((2 + symbols, 53), np.complex64)
-    fixed[:2] = ["-0+".index(sign) - 1 for sign in _WIFI_TRAINING]
-    register = [1] * 7  # The pilots' polarity is the scrambler x^7 + x^4 + 1, started from all ones.
-    for row in fixed[2:]:
-        register = [register[3] ^ register[6], *register[:6]]
-        row[np.array(list(_WIFI_PILOTS)) + 26] = np.array(list(_WIFI_PILOTS.values())) * (1 - 2 * register[0])
-    return Layout(
-        waveform,
-        modem,
-        length=(320 + 80 * symbols) * scale,
-        row_times=np.concatenate([[192, 256], 336 + 80 * np.arange(symbols)]) * scale,
-        period=modem.modulate(fixed[None, :1])[0, modem.prefix :],
-        period_start=192 * scale,
-        repeats=2,
-        group_rows=1,
-        known_rows=np.arange(2 + symbols),
-        fixed=fixed,
-        header_rows=0,
-        payload_rows=2 + np.arange(symbols),
-        payload_carriers=np.flatnonzero((fixed[0] != 0) & (fixed[2] == 0)),
-    )

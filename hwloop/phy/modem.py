@@ -35,7 +35,7 @@ class Modem(Hashable, Protocol):
     lead: int
     """Samples from the start of `modulate`'s output to the first row's time origin."""
     frequencies: Array
-    """Of each carrier, in cycles per sample."""
+    """Of each carrier, in cycles per sample. They rise in equal steps."""
 
     def modulate(self, grid: Array, scale: float = 1.0, out: Array | None = None) -> Array:
         """Samples `(frames, samples)` of rms `scale`, for values of unit power; in `out`, if given."""

@@ -1,13 +1,17 @@
 """The `[waveform]` table: everything that both ends must agree on."""
 
-from typing import Annotated, Literal, Self
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field, ModelWrapValidatorHandler, model_validator
 
 from hwloop.arrays import Array
 from hwloop.phy.constellation import BITS_BY_NAME, bits_per_symbol, qam, unit_power
 from hwloop.section import KeyProblem, Section
+
+if TYPE_CHECKING:
+    from hwloop.phy.layout import Layout
 
 MAX_PAYLOAD_SAMPLES = 2**22
 """A frame is processed whole, so this bounds the receiver's memory."""
@@ -16,7 +20,15 @@ Pair = Annotated[tuple[float, float], Field(strict=False)]
 
 
 class Waveform(Section):
-    kind: Literal["multicarrier", "single-carrier", "wifi-legacy"] = "multicarrier"
+    """The keys that all kinds share. Each kind is a subclass, and `Waveform(kind=...)` gives one of that class."""
+
+    has_subcarriers: ClassVar[bool] = False
+    """Whether `subcarriers`, `alpha` and `prefix_samples` shape its symbols."""
+    is_pulse_shaped: ClassVar[bool] = False
+    """Whether each symbol is one pulse, which `rolloff` shapes."""
+    default_symbols: ClassVar[int] = 48
+
+    kind: str = "multicarrier"
     subcarriers: int = Field(64, ge=8, le=1024)
     alpha: float = Field(1.0, ge=0.5, le=1.0)
     bandwidth_hz: float = Field(1e6, ge=1, le=1e12)
@@ -30,6 +42,36 @@ class Waveform(Section):
     if_hz: float = Field(0.0, ge=0)
     backoff_db: float = Field(12.0, ge=0, le=80)
     code_rate: float = Field(1.0, gt=0, le=1)
+
+    def __new__(cls, /, **keys: Any) -> Any:
+        with suppress(KeyProblem):  # Validation reports a wrong kind.
+            return super().__new__(cls.chosen_by(keys))
+        return super().__new__(cls)
+
+    @classmethod
+    def chosen_by(cls, table: object) -> type["Waveform"]:
+        if cls is not Waveform or not isinstance(table, dict):
+            return cls
+        from hwloop.phy.kinds import kind_class  # The kinds are built on this class.
+
+        return kind_class(table.get("kind", cls.model_fields["kind"].default))
+
+    def build_layout(self) -> "Layout":
+        """This kind's frame, with its modem. `frame_layout` calls it, and keeps the result."""
+        raise NotImplementedError(f"The waveform kind {self.kind} has no build_layout method")
+
+    def check_keys(self) -> None:
+        """Raise a `KeyProblem` for values that this kind cannot take together."""
+
+    @property
+    def family(self) -> str:
+        """The kind in words, for `describe`."""
+        return self.kind
+
+    @property
+    def own_keys(self) -> list[str]:
+        """The keys that this kind adds."""
+        return [key for key in type(self).model_fields if key not in Waveform.model_fields]
 
     @property
     def derived_keys(self) -> set[str]:
@@ -53,12 +95,17 @@ class Waveform(Section):
     @property
     def carriers(self) -> int:
         """Payload values in one symbol: the last axis of `rx_symbols`."""
-        return {"multicarrier": self.subcarriers, "single-carrier": 1, "wifi-legacy": 48}[self.kind]
+        return self.subcarriers
 
     @property
     def symbols(self) -> int:
         """Payload symbols in one frame."""
-        return self.symbols_per_frame or {"multicarrier": 48, "single-carrier": 3072, "wifi-legacy": 1}[self.kind]
+        return self.symbols_per_frame or self.default_symbols
+
+    @property
+    def symbol_samples(self) -> int:
+        """Samples that one more symbol adds to a frame."""
+        return self.subcarriers * self.oversampling + self.prefix
 
     @property
     def prefix(self) -> int:
@@ -69,7 +116,7 @@ class Waveform(Section):
 
     @property
     def occupied_hz(self) -> float:
-        return self.bandwidth_hz * (1 + self.rolloff if self.kind == "single-carrier" else self.alpha)
+        return self.bandwidth_hz * self.alpha
 
     @property
     def least_rate_hz(self) -> float:
@@ -97,16 +144,16 @@ class Waveform(Section):
 
     def describe(self) -> str:
         """For example `SEFDM (alpha 0.8), 64 subcarriers, qpsk, 1 MHz`."""
-        family = "OFDM" if self.alpha == 1 else f"SEFDM (alpha {self.alpha:g})"
-        names = {"multicarrier": f"{family}, {self.subcarriers} subcarriers", "wifi-legacy": "802.11a/g"}
+        # A kind that is built on OFDM must not pass for it.
+        family = self.family if "family" in vars(type(self)) else self.kind
         carrier = f" on a {self.if_hz / 1e6:g} MHz IF" if self.is_real else ""
-        return f"{names.get(self.kind, 'single carrier')}, {self.modulation}, {self.bandwidth_hz / 1e6:g} MHz{carrier}"
+        return f"{family}, {self.modulation}, {self.bandwidth_hz / 1e6:g} MHz{carrier}"
 
     @model_validator(mode="after")
     def _fill_in(self) -> Self:
         """Spell out the defaults that depend on other keys, so that a stored bench has them. They stay unset."""
         self.__dict__["symbols_per_frame"] = self.symbols
-        if self.kind == "multicarrier":
+        if self.has_subcarriers:
             self.__dict__["prefix_samples"] = self.prefix
         return self
 
@@ -124,16 +171,13 @@ class Waveform(Section):
 
     @model_validator(mode="after")
     def _check_shape(self) -> Self:
-        if self.kind != "multicarrier" and self.alpha != 1:
+        if not self.has_subcarriers and self.alpha != 1:
             raise KeyProblem("alpha", self.alpha, f"must be 1 for {self.kind}")
-        if self.kind == "wifi-legacy" and self.subcarriers != 64:
-            raise KeyProblem("subcarriers", self.subcarriers, "must be 64 for wifi-legacy")
-        if self.kind == "single-carrier" and self.oversampling < 2:
-            raise KeyProblem("oversampling", self.oversampling, "must be from 2 to 32 for single-carrier")
+        self.check_keys()
         useful = self.subcarriers * self.oversampling
         if self.prefix > useful:
             raise KeyProblem("prefix_samples", self.prefix, f"must be from 0 to {useful}, the length of a symbol")
-        most = MAX_PAYLOAD_SAMPLES // (self.oversampling if self.kind == "single-carrier" else useful + self.prefix)
+        most = MAX_PAYLOAD_SAMPLES // self.symbol_samples
         if self.symbols > most:
             allowed = f"must be from 1 to {most}, since a frame holds at most {MAX_PAYLOAD_SAMPLES} payload samples"
             raise KeyProblem("symbols_per_frame", self.symbols, allowed)
@@ -155,12 +199,18 @@ class Waveform(Section):
             raise KeyProblem("if_hz", self.if_hz, allowed)
         return self
 
+    @model_validator(mode="wrap")
+    @classmethod
+    def _validate_as_its_kind(cls, table: Any, validate: ModelWrapValidatorHandler["Waveform"]) -> "Waveform":
+        kind = cls.chosen_by(table)
+        return validate(table) if kind is cls else kind.model_validate(table)
+
 
 def waveform_differences(ours: Waveform, theirs: Waveform) -> str:
     """What keeps one receiver from serving both, as `waveform.alpha is 0.8, not 0.6`; empty if nothing does."""
     keys = ["kind", "subcarriers", "alpha", "bandwidth_hz", "oversampling", "if_hz", "prefix_samples"]
-    if ours.kind == theirs.kind == "single-carrier":
-        keys.append("rolloff")
+    if ours.kind == theirs.kind:
+        keys += ["rolloff", *ours.own_keys] if ours.is_pulse_shaped else ours.own_keys
     found = []
     for key in keys:
         name = {"subcarriers": "carriers", "prefix_samples": "prefix"}.get(key, key)
