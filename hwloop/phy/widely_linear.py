@@ -14,7 +14,6 @@ from hwloop.phy import detectors
 from hwloop.phy.demap import exact_llrs
 from hwloop.phy.detectors.detection import Detection
 from hwloop.phy.detectors.slicer import nearest_labels
-from hwloop.phy.identity import Stream
 from hwloop.phy.layout import Layout, frame_layout
 from hwloop.phy.modem import Modem
 from hwloop.phy.sync.gains import GainFit
@@ -153,17 +152,8 @@ class Imbalance:
         return received - weight[:, None].astype(np.complex64) * mirrored(received), left
 
 
-def fresh_pilots(layout: Layout, stream: Stream, numbers: Array, received: Array) -> tuple[Array, Array]:
-    """What arrived and what was sent on those frames' known rows, with the preamble only once.
-
-    A link distorts each of its periods alike, and a fit would take what repeats for part of the channel.
-    """
-    rows = slice(layout.preamble_rows - layout.group_rows, None)
-    return received[:, rows], layout.known_values(stream, numbers)[1][:, rows]
-
-
 def fit_frames(waveform: Waveform, received: Array, sent: Array, bare: bool = False) -> Equaliser:
-    """For orthogonal carriers and `fresh_pilots`. A real signal has no image, and `bare` fits none."""
+    """For orthogonal carriers and a batch's `fresh_pilots`. A real signal has no image, and `bare` fits none."""
     with one_blas_thread():
         modem, image = frame_layout(waveform).modem, not (bare or waveform.is_real)
         return Imbalance.fitted(modem, received, sent, image=image).equaliser().with_mirror_noise()

@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import signal
 
-from hwloop.phy import detectors, varying_image, widely_linear
+from hwloop.capture.batches import FrameBatch
+from hwloop.phy import detectors, varying_image
 from hwloop.phy.constellation import to_bits
 from hwloop.phy.demap import bit_information
 from hwloop.phy.sync import Receiver
@@ -179,7 +180,7 @@ def test_widely_linear_undoes_both_ends_images_on_a_varying_link(trouble, wavefo
         link = link.fade("A", 20e-9, 100) if trouble == "fading" else link.interfere(0, 600, 1)
         samples = link.samples()
         frames = receive(link, samples + np.complex64(1j * image) * samples.conj())
-        pilots = widely_linear.fresh_pilots(link.layout, STREAM, frames.number, frames.pilots)
+        pilots = FrameBatch.of(link.layout, STREAM, frames).fresh_pilots
         undone = varying_image.detect(link.layout, frames.symbols, *pilots, frames.measured).llrs
         return bmi(link, frames, undone), bmi(link, frames, detected(link, frames, name="tree"))
 
