@@ -67,6 +67,8 @@ class MovingLink:
         self.clean = np.pad(sent, LEAD)
         self.times = np.arange(len(self.clean))
         self.taps = None
+        self.dc = 0.0
+        """The receiver's, ahead of the gain. The receiver that knows the channel never meets it."""
         self.gain = np.ones(len(self.clean), complex)
         self.variance = np.full(len(self.clean), self.waveform.oversampling * 10 ** (-esn0_db / 10))
 
@@ -99,7 +101,8 @@ class MovingLink:
     def samples(self, cfo=0.0):
         noise = np.sqrt(self.variance / 2) * self.rng.standard_normal(2 * len(self.times)).view(complex)
         self.arrived = self.clean * self.gain + noise
-        return (0.05 * self.arrived * np.exp(2j * np.pi * cfo * self.times)).astype(np.complex64)
+        mixed = self.arrived * np.exp(2j * np.pi * cfo * self.times) + self.dc * self.gain
+        return (0.05 * mixed).astype(np.complex64)
 
     def score(self, receiver=None, cfo=1.1e-3):
         """hwloop's receiver on every frame that it scores, and the one that knows the channel on the same frames."""

@@ -6,11 +6,11 @@ from hwloop.arrays import Array
 from hwloop.phy.identity import Stream
 from hwloop.phy.layout import Layout, frame_layout
 from hwloop.phy.sync import Evidence, Receiver
+from hwloop.phy.sync.spoilers import DROPOUT_CELLS
 from hwloop.phy.waveform import Waveform
 
 _CLOCK_LIMIT = 1e-4
 _MOST_CLOCK_ERROR = 0.003
-_DROPOUT_CELLS = 32
 
 
 def why_damaged(samples: Array, rate_hz: float, waveform: Waveform, stream: Stream | None, evidence: Evidence) -> str:
@@ -25,7 +25,7 @@ def why_damaged(samples: Array, rate_hz: float, waveform: Waveform, stream: Stre
             f"{length:.0f}. Record for longer."
         )
     zeros = _longest_zeros(samples[max(starts[0], 0) : starts[-1]]) if len(starts) else 0
-    if zeros >= _DROPOUT_CELLS * waveform.oversampling * step:
+    if zeros >= DROPOUT_CELLS * waveform.oversampling * step:
         return f"Samples are being lost: {seen}, and up to {zeros} samples in a row are zero. Lower the sample rate."
     apart = np.diff(frames.number)
     lengths = np.diff(starts)[apart > 0] / apart[apart > 0]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hwloop.arrays import Array, phasor, power
+from hwloop.arrays import TINY, Array, phasor, power
 from hwloop.phy.layout import Layout
 from hwloop.phy.sync.frames import Frames
 from hwloop.phy.sync.gains import strongest_delay
@@ -26,9 +26,13 @@ _LASTING = 0.7
 """The part of a jump that must still show between the clearest groups on its two sides."""
 _WITNESSES = 4
 """Frames on each side whose places are compared."""
+_LATEST_ECHO_CELLS = 6
+"""For a waveform with a shorter prefix, or none."""
 _ADDED_POWER = 1.6
 _HIGHEST_PEAK = 3
 """Times its mean power that a fading signal may be taken to reach."""
+_FAINT_MATCH = 8
+"""Other values match a channel this many times better than they usually do once in e^8 tries."""
 _HALF_OF_SQUARES = 0.455
 """The median of the square of a standard normal number."""
 
@@ -53,21 +57,41 @@ class Continuity(NamedTuple):
         return cls(~intact, *np.zeros((2, len(intact))), *np.zeros((3, len(intact)), bool))
 
 
-def continuity(groups: KnownGroups, fading: bool) -> Continuity:
+def continuity(groups: KnownGroups, fading: Array) -> Continuity:
+    """`fading` says which frames' channels move."""
     legible, frames = groups.legible, np.arange(len(groups.gains))
-    broken = np.asarray(~legible.any(axis=1))
     slip, suspected = _slips(groups, fading)
-    if not fading:
-        broken |= _replaced(groups) | (slip != 0)
+    broken = ~fading & (_replaced(groups) | (slip != 0))
+    head = slice(groups.layout.preamble_rows // groups.layout.group_rows)
+    clarity = np.where(legible.any(axis=1, keepdims=True), legible, groups.strength / groups.noise)
     missing = []
-    for end, nearest in (0, legible.argmax(axis=1)), (-1, -1 - legible[:, ::-1].argmax(axis=1)):
-        explained = groups.power[:, end] > _ADDED_POWER * groups.power[frames, nearest]
-        if fading:
-            explained &= groups.power[:, end] > groups.power[frames, nearest] + _HIGHEST_PEAK * groups.strength.mean()
-            was_weak = groups.strength[frames, nearest] < 0.5 * groups.strength.mean()
-            explained |= was_weak & (groups.power[:, end] < 2 * groups.noise[frames, nearest])
-        missing.append(~legible[:, end] & ~explained)
+    for end, part, nearest in (
+        (0, head, clarity.argmax(axis=1)),
+        (-1, slice(-1, None), -1 - clarity[:, ::-1].argmax(axis=1)),
+    ):
+        end_power = groups.power[:, end]
+        near_power = groups.power[frames, nearest]
+        jammed = end_power > _ADDED_POWER * near_power
+        jammed &= ~fading | (end_power > near_power + _HIGHEST_PEAK * groups.strength.mean())
+        was_weak = groups.strength[frames, nearest] < 0.5 * groups.strength.mean()
+        faded = was_weak & (end_power < 2 * groups.noise[frames, nearest])
+        faded |= _shows_faintly(groups, part, nearest)
+        missing.append(~(legible[:, end] | jammed | (fading & faded)))
+    broken |= ~legible.any(axis=1)
     return Continuity(broken, slip, suspected, missing[0], missing[1], ~legible[:, -1])
+
+
+def _shows_faintly(groups: KnownGroups, part: slice, nearest: Array) -> Array:
+    """Whether that `part` of each frame's groups holds its known values through the channel of the `nearest` group.
+
+    Noise is far less likely to imitate one channel than any, so this sees groups that are too weak to be legible.
+    """
+    channel = groups.gains[np.arange(len(nearest)), nearest]
+    gains = groups.gains[:, part]
+    match = power(np.vecdot(channel, gains.mean(axis=1))) / (power(channel).mean(axis=1) + TINY)
+    values = groups.layout.modem.alpha * groups.values
+    chance = groups.power[:, part].mean(axis=1) * channel.shape[1] ** 2 / values
+    return np.asarray(match > _FAINT_MATCH * chance)
 
 
 def cleared(layout: Layout, frames: Frames, starts: Array, doubts: Continuity, samples: int, fading: bool) -> Array:
@@ -80,7 +104,9 @@ def cleared(layout: Layout, frames: Frames, starts: Array, doubts: Continuity, s
         lengths = np.maximum(lengths, pitch)
     strays = np.diff(starts) - np.diff(frames.number) * lengths[:-1]
     if fading and len(strays) >= _WITNESSES:  # Echoes that fade move every frame's start.
-        slack = max(slack, _DEVIATIONS * float(np.median(np.abs(strays))))
+        scatter = float(np.median(np.abs(strays - np.median(strays))))
+        # No echo is later than the prefix, so frames that stray further have lost samples.
+        slack = max(slack, min(_DEVIATIONS * scatter, max(modem.prefix, _LATEST_ECHO_CELLS * modem.oversampling)))
     adjoins = (np.diff(frames.number) == 1) & (np.abs(strays) <= slack)
     whole &= ~doubts.head_missing | np.append(False, adjoins)
     whole &= ~doubts.tail_missing | np.append(adjoins, False)
@@ -93,7 +119,7 @@ def cleared(layout: Layout, frames: Frames, starts: Array, doubts: Continuity, s
 def _slipped(strays: Array, doubts: Continuity) -> Array:
     """Which frames' slips are gaps, given how far each frame `strays` from where the one before it would put it."""
     slipped = doubts.slip != 0
-    if len(strays) < 3:
+    if len(strays) < 3 or slipped.mean() > 0.5:  # Gaps in most frames would pass for the pitch.
         return np.asarray(slipped)
     strays = strays - np.median(strays)  # A short gap among few frames passes for a fast clock.
     places = np.cumsum(np.append(0, strays)).tolist()
@@ -115,7 +141,7 @@ def _replaced(groups: KnownGroups) -> Array:
     return np.asarray((as_strong & (groups.strength < 0.25 * strength) & (strength > 4 * noise)).any(axis=1))
 
 
-def _slips(groups: KnownGroups, fading: bool) -> tuple[Array, Array]:
+def _slips(groups: KnownGroups, fading: Array) -> tuple[Array, Array]:
     """By how many samples the delay jumps between legible groups in each frame, or 0: surely, and perhaps.
 
     Echoes that fade move the delay too. But they tilt the channel across the band just as much, which no gap does, so
@@ -143,13 +169,13 @@ def _slips(groups: KnownGroups, fading: bool) -> tuple[Array, Array]:
     usual = np.median((tilts**2 / _HALF_OF_SQUARES - 4 * noise) / exposure)
     own = np.bincount(frames, (tilts**2 - 4 * noise) / exposure)[frames] / np.bincount(frames)[frames]
     allowed = _DEVIATIONS * np.sqrt(noise + exposure * np.maximum(own, max(usual, 0)))
-    allowed = np.maximum(allowed + _LEAST_SLIP_CELLS * modem.oversampling, _LEAST_FADING_SLIP * fading)
+    allowed = np.maximum(allowed + _LEAST_SLIP_CELLS * modem.oversampling, _LEAST_FADING_SLIP * fading[frames])
     large = np.flatnonzero(alike & (np.abs(delays) > np.maximum(_DEVIATIONS * np.sqrt(noise), _LEAST_FADING_SLIP)))
     large = large[np.argsort(np.abs(delays[large]))]
     suspected[frames[large]] = delays[large]
-    for pair in np.flatnonzero((alike | (not fading)) & (np.abs(delays) > allowed)):
+    for pair in np.flatnonzero((alike | ~fading[frames]) & (np.abs(delays) > allowed)):
         frame = frames[pair]
-        if fading:
+        if fading[frame]:
             # In a fade the delay swings out and back. After a gap it stays.
             path = np.zeros(len(groups.times))
             path[after[1][frames == frame]] = delays[frames == frame]

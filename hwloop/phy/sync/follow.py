@@ -15,6 +15,7 @@ from hwloop.phy.sync.groups import KnownGroups
 from hwloop.phy.sync.moving import MovingChannel
 from hwloop.phy.sync.noise import group_means, known_noise, noise_factors, pooled_noise
 from hwloop.phy.sync.placement import Placement
+from hwloop.phy.sync.steadiness import power_moves
 from hwloop.phy.sync.track import Tracked
 from hwloop.phy.variation import Measured
 
@@ -33,10 +34,10 @@ def follow_unsteady(placement: Placement, fading: bool) -> Tracked:
         placement.origin = placement.origin + np.average(groups.lag.real, 1, groups.strength / groups.noise)
         pilots = placement.demodulate(layout.known_rows)
         groups = KnownGroups(layout, pilots, placement.known)
-    gaps = continuity(groups, fading)
     follower = Follower(groups, pilots, placement.known)
     _remove_dc(placement, groups, follower)
     symbols = placement.demodulate(layout.payload_rows)
+    gaps = continuity(groups, np.full(len(symbols), True) if fading else power_moves(layout, symbols))
     measured = follower.steady(symbols)
     # Under fading, a jump of the delay that left no mark on the payload was the channel's own.
     gaps = gaps._replace(slip=gaps.slip * follower.marked, suspected_slip=gaps.suspected_slip * follower.marked)

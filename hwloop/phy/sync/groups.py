@@ -36,6 +36,8 @@ class KnownGroups:
         """The power that one sample of such a delay adds, against the signal's."""
         if modem.carriers == 1:
             residual = self._without_lag(known, residual)
+        self.residual = residual.reshape(*shape, -1)
+        """What each group's own channel leaves of its values."""
         spare = max(1 - fitted / (modem.alpha * self.values), 1 / 8)
         self.noise = mean_power(residual).reshape(shape) / spare + 1e-10 * self.power.mean() + TINY
         # A single carrier that is a whole symbol late looks in part like a lag, though none of it is in place.

@@ -103,11 +103,25 @@ class Placement:
 
     def follow_dc(self, comparison: Comparison) -> DcFit:
         rows = self.layout.known_rows[: comparison.residual.shape[1] * self.layout.group_rows]
-        spin = phasor(-self.mixer.cfo[:, None] * (self._times(rows) - self.mixer.reference[:, None]))
+        spin = self._spin(rows)
         fit = DcFit(self.layout, comparison, self.mixer.cfo, spin, self.known[0, : len(rows)] != 0, self._leak != 0)
         self.mixer = replace(self.mixer, dc=self.mixer.dc + fit.dc)
         self._leak = self._leak + fit.leak
         return fit
+
+    def unit_dc(self, rows: Array) -> Array:
+        """What `demodulate` makes of a DC of 1."""
+        response = dc_response(self.modem, self.mixer.cfo, self.layout.waveform.is_real)
+        return np.asarray(self._spin(rows)[..., None] * response)
+
+    def group_spans(self) -> Array:
+        """The first sample of each known group and the one after its last, `(frames, groups, 2)`."""
+        layout = self.layout
+        firsts = self._times(layout.known_rows[:: layout.group_rows]) + self._advance - self.modem.prefix
+        return np.rint(firsts[..., None] + [0, layout.group_rows * self.modem.row_samples]).astype(np.int64)
+
+    def _spin(self, rows: Array) -> Array:
+        return phasor(-self.mixer.cycles(self._times(rows)))
 
     def _times(self, rows: Array) -> Array:
         """Where the windows of those rows open. With a prefix, the one at mid-frame is on a whole sample."""

@@ -14,19 +14,21 @@ from hwloop.phy.layout import Layout
 from hwloop.phy.sync.acquire import Preambles, acquire
 from hwloop.phy.sync.blocks import Block
 from hwloop.phy.sync.continuity import Continuity, cleared
+from hwloop.phy.sync.dc_steps import without_dc_steps
 from hwloop.phy.sync.follow import follow_unsteady
 from hwloop.phy.sync.frames import Frames
 from hwloop.phy.sync.frontend import stream_blocks
 from hwloop.phy.sync.placement import Placement
 from hwloop.phy.sync.recover import missing_frames
-from hwloop.phy.sync.spoilers import Dropouts, without_tone
+from hwloop.phy.sync.spoilers import DROPOUT_CELLS, Dropouts, without_tone
 from hwloop.phy.sync.steadiness import Steadiness
 from hwloop.phy.sync.tails import without_tails
 from hwloop.phy.sync.track import Tracked, Tracker
 from hwloop.section import Section
 
 _MOST_DECIMATION = 1e5
-_DROPOUT_CELLS = 32
+_DC_CLEANINGS = 2
+"""A strong step misleads the offsets that it is measured with, so it is measured again."""
 CLEAR_PREAMBLE = 15
 """A strength that chance does not reach."""
 
@@ -81,7 +83,7 @@ class Receiver:
 
     def receive(self, chunks: Iterable[Array]) -> Iterator[Frames]:
         """The frames in one unbroken stream. The result does not depend on how it is cut into `chunks`."""
-        latest, dropouts = -np.inf, Dropouts(_DROPOUT_CELLS * self.layout.modem.oversampling * self._step)
+        latest, dropouts = -np.inf, Dropouts(DROPOUT_CELLS * self.layout.modem.oversampling * self._step)
         for block in stream_blocks(dropouts.watch(chunks), self.layout, self.stream, self._step):
             with one_blas_thread():
                 preambles = acquire(block, self.layout)
@@ -122,14 +124,17 @@ class Receiver:
         self.evidence.strongest = float(found.strength.max(initial=self.evidence.strongest))
         return Preambles(found.start[keep], found.cfo[keep], found.strength[keep])
 
-    def _follow(self, block: Block, preambles: Preambles, dropouts: Dropouts, earliest: float) -> Frames | None:
-        """`earliest` is where in the block the last one's frames end."""
+    def _follow(
+        self, block: Block, preambles: Preambles, dropouts: Dropouts, earliest: float, cleanings: int = _DC_CLEANINGS
+    ) -> Frames | None:
+        """`earliest` is where in the block the last one's frames end. Steps of DC are taken out `cleanings` times."""
         evidence = self.evidence
         tracker = Tracker(self.layout, block.samples, preambles.start, preambles.cfo)
         clear = preambles.strength > CLEAR_PREAMBLE
         numbers, kept, legible = tracker.read_headers(self.stream, clear)
-        evidence.foreign += int(np.count_nonzero(legible & clear & ~kept))
+        foreign = int(np.count_nonzero(legible & clear & ~kept))
         if not kept.any():
+            evidence.foreign += foreign
             return None
         numbers = numbers[kept]
         if self.stream is None:
@@ -137,6 +142,11 @@ class Receiver:
         tracker.refine(self.options.undo_rx_imbalance and not self.layout.waveform.is_real)
         survey = tracker.survey(numbers)
         more = None if self.stream is None else missing_frames(tracker, self.stream, numbers, earliest, block.end)
+        if cleanings and survey.unsteady.any():
+            cleaned = without_dc_steps(tracker if more is None else tracker.joined(more[0]))
+            if cleaned is not None:
+                return self._follow(replace(block, samples=cleaned), preambles, dropouts, earliest, cleanings - 1)
+        evidence.foreign += foreign
         if more is None and not survey.unsteady.any():
             frames, guessed = self._frames(block, tracker, tracker.finish(), numbers), np.zeros(len(numbers), bool)
         else:

@@ -7,6 +7,8 @@ from scipy import fft
 
 from hwloop.arrays import Array, phasor, power
 
+DROPOUT_CELLS = 32
+"""A run of zeros is a dropout from this many times `oversampling` samples."""
 _PROBES = 8
 """A run is seen as this many zeros at even steps, so most samples are never looked at."""
 _TONE_PIECE = 2**14

@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import chdtri
 
-from hwloop.arrays import TINY, Array
+from hwloop.arrays import TINY, Array, power
 from hwloop.phy.layout import Layout
 from hwloop.phy.sync.compare import Comparison
 from hwloop.phy.sync.noise import unusual_ratio
@@ -18,6 +19,9 @@ _MOST_DISTORTION = 0.25
 _FEWEST_FRAMES = 4
 _LEAST_INTERFERENCE = 0.03
 """Against the signal. Less only needs to be weighed, and does not upset the channel's estimate."""
+_STRETCHES, _BANDS = 4, 4
+"""A payload's power is compared over this many parts of its time and of its band."""
+_CHANCE = 1e-4
 
 
 class Steadiness(NamedTuple):
@@ -56,6 +60,25 @@ def steadiness(layout: Layout, comparison: Comparison) -> Steadiness:
     # SEFDM shows weak interference only on its pilots, so what hit a few frames' may have hit any frame's payload.
     suspect = layout.modem.alpha < 1 and np.count_nonzero(noisy.any(axis=1)) > 1 + len(levels) / 20
     return Steadiness(unsteady | fading | suspect, bool(fading))
+
+
+def power_moves(layout: Layout, symbols: Array) -> Array:
+    """Whether each frame's power changes as it goes, in any part of the band, given its payload's `symbols`.
+
+    A gap moves the symbols in time and leaves their power alone, so this tells a fade from a gap in a single frame.
+    """
+    frames, rows, carriers = symbols.shape
+    stretches = min(_STRETCHES, rows)
+    bands = min(_BANDS, carriers)
+    if stretches < 2:
+        return np.zeros(frames, bool)
+    used = power(symbols[:, : rows - rows % stretches, : carriers - carriers % bands])
+    powers = used.reshape(frames, stretches, -1, used.shape[2]).sum(axis=2).reshape(frames, stretches, bands, -1)
+    powers = powers.sum(axis=3, dtype=np.float64) + TINY
+    # The mean power of n independent Gaussian values has a variance of 1 / n, against its square.
+    values = layout.modem.alpha * used[0].size / (stretches * bands)
+    chi_square = values * ((powers / powers.mean(axis=1, keepdims=True) - 1) ** 2).sum(axis=(1, 2))
+    return np.asarray(chi_square > chdtri((stretches - 1) * bands, _CHANCE))
 
 
 def _trend(times: Array, levels: Array, variances: Array) -> tuple[Array, Array, Array]:

@@ -21,7 +21,7 @@ from hwloop.phy.sync.noise import steady_variation
 from hwloop.phy.sync.overlap import Overlap
 from hwloop.phy.sync.phase import PhaseTrack, walk_rate
 from hwloop.phy.sync.placement import Placement, frame_pitch
-from hwloop.phy.sync.steadiness import Steadiness, steadiness
+from hwloop.phy.sync.steadiness import Steadiness, power_moves, steadiness
 from hwloop.phy.variation import STEADY, Variation
 
 _FIRST_HORIZON = 4800
@@ -122,6 +122,9 @@ class Tracker(Placement):
         if not self.layout.header_rows:
             return Steadiness(np.zeros(len(rough), bool), False)
         found = steadiness(self.layout, comparison)
+        mistimed = ~found.unsteady & ~comparison.intact(self.clock)
+        if mistimed.any():  # Echoes that fade move the delay, as a gap does.
+            found.unsteady[mistimed] = power_moves(self.layout, self[mistimed].demodulate(self.layout.payload_rows))
         if found.unsteady.any():
             self.share_offsets(found.unsteady, frame_pitch(numbers, self.starts(rough)))
             self._surveyed = None
