@@ -20,7 +20,7 @@ def test_processes_keep_the_order_report_progress_and_raise_the_tasks_error():
 
 @pytest.mark.parametrize("options", [{"jobs": 0}, {"jobs": 10**6}, {"jobs": 2, "scheduler": "tcp://127.0.0.1:1"}])
 def test_a_wrong_choice_is_refused(options):
-    with pytest.raises(hwloop.InputError, match="--jobs"):
+    with pytest.raises(hwloop.InputError, match="`jobs`"):
         Executor(**options)
 
 

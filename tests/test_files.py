@@ -41,7 +41,7 @@ def test_a_capture_that_cannot_take_its_name_is_finished_by_resuming(tmp_path, m
     bench = hwloop.load_bench("sim-awgn", {"run.frames": 3})
     with monkeypatch.context() as patch:
         patch.setattr(Path, "replace", refuse)
-        with pytest.raises(hwloop.RunError, match="--resume"):
+        with pytest.raises(hwloop.RunError, match="`resume=True`"):
             hwloop.run_capture(bench, tmp_path / "run.h5")
     assert hwloop.run_capture(bench, tmp_path / "run.h5", resume=True).points[0].frames_found == 3
     assert [path.name for path in tmp_path.iterdir()] == ["run.h5"]

@@ -30,7 +30,7 @@ def test_a_model_comes_back_as_it_was_written(tmp_path):
     assert list(model.tensors) == ["weight"]
     assert np.array_equal(model.tensors["weight"], MODEL.tensors["weight"])
     assert np.flatnonzero(model.seen.holds(Stream(MAX_SEED, 2), np.arange(20))).tolist() == [4, 5, 9]
-    with pytest.raises(InputError, match="--force"):
+    with pytest.raises(InputError, match="`force=True`"):
         write_model(MODEL, tmp_path / "model")
 
 

@@ -15,6 +15,7 @@ from hwloop.cli.completion import complete_bench, complete_key
 from hwloop.cli.paths import CommandWithPaths, with_paths
 from hwloop.errors import HwloopError, InputError
 from hwloop.inputs import guarding_inputs
+from hwloop.wording import naming_options
 
 if TYPE_CHECKING:
     from hwloop.bench.config import Bench
@@ -85,6 +86,7 @@ def command(name: str, group: typer.Typer = app) -> Callable[[Command], Command]
 
     def register(function: Command) -> Command:
         @wraps(function)
+        @naming_options()
         def guarded(*, context: typer.Context, debug: bool, **arguments: Any) -> None:
             try:
                 with guarding_inputs():

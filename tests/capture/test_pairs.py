@@ -159,7 +159,7 @@ def test_resume_gives_the_uninterrupted_file_and_takes_no_other_samples(tmp_path
     with pytest.raises(KeyboardInterrupt):
         hwloop.run_capture(link, tmp_path / "run.h5", send=sent, progress=interrupt)
     for other in None, sent / 2:
-        with pytest.raises(InputError, match="Resume with the same --send"):
+        with pytest.raises(InputError, match="Resume with the same `send`"):
             hwloop.run_capture(link, tmp_path / "run.h5", send=other, resume=True)
     assert hwloop.run_capture(link, tmp_path / "run.h5", send=sent, resume=True).complete
     crashes.check_same(tmp_path / "run.h5", tmp_path / "whole.h5")

@@ -108,5 +108,5 @@ def test_cuda_is_chosen_if_there_is_one_and_named_if_there_is_not(monkeypatch):
         monkeypatch.setattr(torch.cuda, "is_available", partial(bool, count))
         monkeypatch.setattr(torch.cuda, "device_count", partial(int, count))
         assert str(choose_device("auto")) == chosen
-        with pytest.raises(InputError, match=f"sees {count} CUDA devices here. Use --device cpu"):
+        with pytest.raises(InputError, match=f"sees {count} CUDA devices here. Use `device` cpu"):
             choose_device("cuda:1" if count else "CUDA")

@@ -174,7 +174,7 @@ def test_a_resumed_run_equals_an_unbroken_one(method, preset, tmp_path):
     whole = train_mapper(bench, tmp_path / "whole", seed=3, **options)
     with pytest.raises(KeyboardInterrupt):
         train_mapper(bench, broken, seed=3, progress=interrupt, **options)
-    with pytest.raises(InputError, match="--resume"):
+    with pytest.raises(InputError, match="`resume=True`"):
         train_mapper(bench, broken, **options)
     with pytest.raises(InputError, match=r"channel\.tx_irr_db was 20"):
         train_mapper(load_bench(bench, {"channel.tx_irr_db": 25}), broken, resume=True, **options)
