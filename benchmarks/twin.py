@@ -122,6 +122,12 @@ def evm(folder):
             row(*fitted, named(other) if other else "as recorded", f"{true:.2f}", f"{predicted:.2f}")
 
 
+def scored(score):
+    """A receiver that decides has no EVM to quote."""
+    errors = f"{score.ber:.2e} ({score.bit_errors})"
+    return errors if score.quotable_evm_db is None else f"{errors} {score.quotable_evm_db:.1f} dB"
+
+
 def receiver(folder):
     heading("BER (errors) and EVM.", "Bench", "Best classical", "hybrid, trained on the bench", "On the twin")
     for bench, settings in RECEIVERS:
@@ -133,7 +139,7 @@ def receiver(folder):
         for model in models:
             train_receiver(model.with_suffix(".h5"), model, model="hybrid", device="cpu", force=True)
         results = hwloop.evaluate(folder / "test.h5", [classical, *models]).results
-        row(f"{bench} {named(settings)}", *(f"{s.ber:.2e} ({s.bit_errors}) {s.evm_db:.1f} dB" for s in results))
+        row(f"{bench} {named(settings)}", *map(scored, results))
 
 
 if __name__ == "__main__":
