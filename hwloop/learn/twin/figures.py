@@ -57,7 +57,7 @@ class Figures(Result):
     clock_ppm: float = 0.0
     linewidth_hz: float = 0.0
     gain_drift_db: float = 0.0
-    """The rms change of gain from frame to frame, which the twin leaves out."""
+    """The rms change of gain during the recording, which the twin and its NMSE leave out."""
 
 
 def describe(
@@ -104,6 +104,7 @@ def describe(
         skew_s=skew(model, density) / rate_hz,
         phase_noise_deg=jitter.rms_deg,
         phase_noise_corner_hz=jitter.corner * rate_hz,
+        gain_drift_db=_drift_db(samples),
     )
 
 
@@ -112,6 +113,13 @@ def quiet_floor(samples: Samples, residual: Array) -> float:
     used = samples.used
     level = np.convolve(power(samples.sent), np.ones(5), "same")[used]
     return float(power(residual[used][level <= np.quantile(level, 0.1)]).mean())
+
+
+def _drift_db(samples: Samples) -> float:
+    """While there was a signal to show it."""
+    if samples.gain is None:
+        return 0.0
+    return float(decibels(samples.gain[np.abs(samples.sent) > SMALL] ** 2).std())
 
 
 def _gains(model: Model, sent: Array, drive: float) -> tuple[Array, Array]:

@@ -12,6 +12,8 @@ FLOOR = 1e-8
 """An error this far below the signal is as good as none."""
 _INDEPENDENT = 1e-6
 """The part of a column's energy that must be new, or its weight would amplify rounding and noise."""
+_CHANCE_RUNS = (1, 16, 256)
+_DEVIATIONS = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +30,8 @@ class Samples:
     """The phasors by which `received` was multiplied to follow the carrier."""
     rotating: bool = False
     """Whether they turn enough to tell the receiver's image and DC from the transmitter's."""
+    gain: Array | None = None
+    """By which `received` was divided, if the link's gain moved."""
 
     @property
     def is_real(self) -> bool:
@@ -55,6 +59,17 @@ class Samples:
         """The part of the training error that so many useless weights remove, on average. A complex one is two."""
         return weights * (2 if self.is_real else 1) / len(self.train)
 
+    def beats_chance(self, before: Array, after: Array, gain: float) -> bool:
+        """Whether the residual `after`, with the part `gain` less error than `before`, is really better when held out.
+
+        `luck` holds for white noise of one level. An error that grows with the signal or lasts, as that of a moving
+        gain or phase does, favours a useless part far more often. So the scatter is measured, over runs of samples too.
+        """
+        held_out = self.validation
+        chance = 2 * ((before - after)[held_out].conj() * after[held_out]).real
+        variance = max(power(np.bincount(held_out // run, chance)).sum() for run in _CHANCE_RUNS)
+        return bool(gain * power(before[held_out]).sum() > _DEVIATIONS * variance**0.5)
+
     def rx_mirror(self, values: Array) -> Array:
         """The receiver's image of `values`, as it looks after derotation."""
         return values.conj() if self.derotation is None else values.conj() * (self.derotation * self.derotation)
@@ -72,7 +87,8 @@ class Samples:
         if len(train) < count / 4 or len(validation) < count / 16:
             return self
         derotation = None if self.derotation is None else self.derotation[:count]
-        return Samples(self.sent[:count], self.received[:count], train, validation, derotation, self.rotating)
+        gain = None if self.gain is None else self.gain[:count]
+        return Samples(self.sent[:count], self.received[:count], train, validation, derotation, self.rotating, gain)
 
     def reached(self, delay: int) -> "Samples":
         """Without those at one end which, after that delay, stem from what was sent outside the recording."""

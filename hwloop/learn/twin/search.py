@@ -147,6 +147,8 @@ class _Search:
         train_gain = 1 - samples.train_error(residual) / self.train_error
         validation_gain = 1 - samples.validation_error(residual) / self.validation_error
         is_better = train_gain > samples.luck(10 + added) and validation_gain > _WORTHWHILE + samples.luck(3)
+        if is_better and self.model.is_linear and not model.is_linear:
+            is_better = samples.beats_chance(self._residual, residual, validation_gain)
         if is_better and is_credible(model, self.model, samples, validation_gain):
             self._keep(model, residual)
         return self.model is model

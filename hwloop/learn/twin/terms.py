@@ -105,7 +105,11 @@ class _Corrector:
         if larger.train_error > smaller.train_error * (1 - samples.luck(12 + 3 * added)):
             return False
         gain = 1 - (larger.validation_error + FLOOR) / smaller.validation_error
-        return gain > _WORTHWHILE and is_credible(larger.model, smaller.model, samples, gain)
+        if gain <= _WORTHWHILE or not is_credible(larger.model, smaller.model, samples, gain):
+            return False
+        if larger.model.is_linear:
+            return True
+        return samples.beats_chance(smaller.model.residual(samples), larger.model.residual(samples), gain)
 
     def _is_measurable(self, kind: int, lag: int, order: int) -> bool:
         """Whether the samples can tell this term from simpler ones."""
