@@ -11,11 +11,13 @@ from hwloop.arrays import TINY, Array, power
 from hwloop.phy.identity import MAX_FRAMES, Stream
 from hwloop.phy.layout import Layout
 from hwloop.phy.sync.gains import delay_profile
+from hwloop.phy.sync.groups import KnownGroups
 from hwloop.phy.sync.noise import group_means
 from hwloop.phy.sync.placement import Placement, frame_pitch
 
-_REACH = 16
-"""Frames on each side of one that was found."""
+_LONG_RUN = 12
+"""So many frames that hang on one found frame show their own pitch better than that frame's clock does."""
+_MOST_ROUNDS = 5
 _CHANCE = 1e-10
 """That other values pass for a frame's pilots at one delay."""
 _GROUPS_TESTED = 16
@@ -33,8 +35,17 @@ def missing_frames(
     if measured is not None:  # They may have been sent with pauses between them.
         pitches = np.where(measured - pitches > layout.modem.oversampling, measured, pitches)
     numbers = numbers[anchors] + steps
-    guessed = placed.neighbours(anchors, steps * pitches, layout.known_values(stream, numbers)[1])
-    there = _pilots_show(layout, guessed) & (guessed.mixer.reference > earliest - layout.length / 2)
+    known = layout.known_values(stream, numbers)[1]
+    for _ in range(_MOST_ROUNDS):
+        guessed = placed.neighbours(anchors, steps * pitches, known)
+        there = _pilots_show(layout, guessed) & (guessed.mixer.reference > earliest - layout.length / 2)
+        drifts = np.zeros(len(anchors))
+        for anchor in np.flatnonzero(np.bincount(anchors[there]) >= _LONG_RUN):
+            run = there & (anchors == anchor)
+            drifts[anchors == anchor] = _drift(guessed[run], steps[run])
+        if np.abs(drifts * steps).max() < layout.modem.oversampling / 8:
+            break
+        pitches = pitches + drifts
     return (guessed[there], numbers[there]) if there.any() else None
 
 
@@ -44,8 +55,8 @@ def _guesses(placed: Placement, numbers: Array, earliest: float, latest: float) 
     length, slack = layout.length * (1 + placed.clock), layout.modem.prefix + 4 * layout.modem.oversampling
     ends = np.append(starts[1:], min(latest + length[-1], len(placed.samples)))
     begins = np.append(earliest, starts[:-1] + length[:-1])
-    ahead = np.minimum((ends + slack - starts) // length - 1, np.minimum(_REACH, MAX_FRAMES - 1 - numbers))
-    behind = np.minimum((starts + slack - begins) // length, np.minimum(_REACH, numbers))
+    ahead = np.minimum((ends + slack - starts) // length - 1, MAX_FRAMES - 1 - numbers)
+    behind = np.minimum((starts + slack - begins) // length, numbers)
     found: dict[tuple[int, int], tuple[int, int]] = {}
     for anchor in np.flatnonzero((ahead > 0) | (behind > 0)).tolist():
         for step in range(-int(behind[anchor]), int(ahead[anchor]) + 1):
@@ -55,6 +66,20 @@ def _guesses(placed: Placement, numbers: Array, earliest: float, latest: float) 
                 found[key] = anchor, step
     anchors, steps = np.array(list(found.values()), np.int64).reshape(-1, 2).T
     return anchors, steps
+
+
+def _drift(run: Placement, steps: Array) -> float:
+    """How many samples later than it was placed each frame of a `run` lies, for each of its `steps`."""
+    layout = run.layout
+    groups = KnownGroups(layout, run.demodulate(layout.known_rows), run.known)
+    delays: Array
+    if layout.modem.carriers == 1:
+        delays = np.average(groups.lag.real, 1, groups.strength / groups.noise)
+    else:
+        delays = run.starts(groups.clearest) - run.origin
+    order = np.argsort(steps)
+    early, late = order[: len(order) // 2], order[-(len(order) // 2) :]
+    return float(np.median((delays[late] - delays[early]) / (steps[late] - steps[early])))
 
 
 def _pilots_show(layout: Layout, guessed: Placement) -> Array:
