@@ -41,11 +41,7 @@ def why_unseen(samples: Array, rate_hz: float, waveform: Waveform, evidence: Evi
     lowest_hz = waveform.if_hz - waveform.occupied_hz / 2
     at_low_end = in_band and frequencies[strong].min() < lowest_hz + waveform.occupied_hz / 8
     if waveform.is_real and at_low_end and not narrow and width < waveform.occupied_hz / 2:
-        return (
-            f"Narrow link: of a band from {lowest_hz:.3g} to {lowest_hz + waveform.occupied_hz:.3g} Hz, little arrives "
-            f"above {frequencies[strong].max():.3g} Hz, and {preamble}. The link is a low-pass, as a slow LED is. "
-            "Lower waveform.bandwidth_hz and waveform.if_hz, or raise the drive."
-        )
+        return _narrow_link(waveform, frequencies[strong].max(), preamble)
     if evidence.preambles and snr > _STRONG_SNR:
         return (
             f"Illegible headers: {evidence.preambles} preambles were found and the band is {decibels(snr):.0f} dB "
@@ -65,6 +61,13 @@ def why_unseen(samples: Array, rate_hz: float, waveform: Waveform, evidence: Evi
         )
     if narrow:
         return f"No signal: there is only a tone, at {centre:.4g} Hz and {level}. Check the transmitter."
+    # Below the band, a low-pass leaves the signal's skirts, from 0 Hz up. A signal at another IF keeps its width.
+    from_zero = frequencies[strong].min() < min(lowest_hz, waveform.occupied_hz / 8)
+    if waveform.is_real and not in_band and from_zero and width < 0.75 * waveform.occupied_hz:
+        return (
+            f"{_narrow_link(waveform, frequencies[strong].max(), preamble)} If the link is known to be faster, check "
+            "that the transmitter is on and uses this bench."
+        )
     if off_centre and waveform.is_real and not in_band:
         return (
             f"Wrong IF: the signal is centred at {centre:.4g} Hz, and waveform.if_hz is {waveform.if_hz:.4g}. "
@@ -80,6 +83,15 @@ def why_unseen(samples: Array, rate_hz: float, waveform: Waveform, evidence: Evi
         f"Wrong waveform: there is a signal {width:.3g} Hz wide at {level}, around {centre:.3g} Hz, but {preamble}. "
         f"The bench expects {waveform.describe()}, which is {waveform.occupied_hz:.3g} Hz wide. Check the bench and "
         "the sample rate, and that no other transmitter covers this one."
+    )
+
+
+def _narrow_link(waveform: Waveform, highest_hz: float, preamble: str) -> str:
+    lowest_hz = waveform.if_hz - waveform.occupied_hz / 2
+    return (
+        f"Narrow link: of a band from {lowest_hz:.3g} to {lowest_hz + waveform.occupied_hz:.3g} Hz, little arrives "
+        f"above {highest_hz:.3g} Hz, and {preamble}. The link is a low-pass, as a slow LED is. "
+        "Lower waveform.bandwidth_hz and waveform.if_hz, or raise the drive."
     )
 
 
