@@ -1,6 +1,6 @@
 """Scoring receivers against what was sent."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,13 +11,15 @@ from hwloop.capture.batches import frame_batches
 from hwloop.capture.intervals import ber_interval, least_cluster, variance_between, variance_of_total
 from hwloop.capture.reader import Point
 from hwloop.capture.splits import Source
+from hwloop.errors import InputError
+from hwloop.modelfile import ModelFile
 from hwloop.phy.constellation import to_bits
 from hwloop.phy.demap import bit_information
 from hwloop.phy.detectors.detection import Detection
 from hwloop.phy.ldpc import NrLdpc
 from hwloop.results import Result
 from hwloop.scoring.decoding import HARD_DECISION_LIMIT, HARD_DECISION_OVERHEAD, Blocks, LateDecoder, frame_seconds
-from hwloop.scoring.receivers import Decided, NamedReceiver
+from hwloop.scoring.receivers import Decided, NamedReceiver, noting_models
 
 _LEAST_EVM = 1e-15
 """What float32 resolves. Soft symbols that are sure and right have no error at all."""
@@ -125,7 +127,7 @@ def tally(
     decoders = [LateDecoder(code, [source.point, source.rows[0]]) for _ in receivers] if code else []
     samples = any(receiver.needs_samples for receiver in receivers)
     done = 0
-    with one_blas_thread():
+    with one_blas_thread(), noting_models() as models:
         for batch, labels in frame_batches(point, source.rows, samples=samples):
             bits = to_bits(labels, source.waveform.bits_per_symbol)
             for place, receiver in enumerate(receivers):
@@ -133,11 +135,21 @@ def tally(
                 parts[place].append(Tally.of(found, labels, bits, batch.layout.constellation, keep))
                 if decoders:
                     decoders[place].add(found.llrs, bits, source.bursts[done : done + len(labels)])
+            _require_held_out(models, source, source.numbers[done : done + len(labels)])
             done += len(labels)
     totals = [Tally.joined(own, keep) for own in parts]
     if not decoders:
         return totals
     return [replace(total, blocks=decoder.blocks) for total, decoder in zip(totals, decoders, strict=True)]
+
+
+def _require_held_out(models: Mapping[str, ModelFile], source: Source, numbers: Array) -> None:
+    for name, model in models.items():
+        if model.seen.holds(source.stream, numbers).any():
+            raise InputError(
+                f"A receiver calls the model {name}, which was trained on frames of {source.name}. List that model as "
+                "one more receiver, so that they are left out, or record a capture with another seed."
+            )
 
 
 def score(

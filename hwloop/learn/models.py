@@ -22,7 +22,7 @@ from hwloop.modelfile import ModelFile, read_model
 from hwloop.phy.detectors.detection import Detection
 from hwloop.phy.layout import Layout
 from hwloop.phy.waveform import Waveform, waveform_differences
-from hwloop.scoring.receivers import NamedReceiver
+from hwloop.scoring.receivers import NamedReceiver, note_model
 
 PAPER_NETWORKS = {"mlp": mlp, "split-mlp": SplitMlp}
 OWN_MODULE = "module"
@@ -56,6 +56,7 @@ class TrainedReceiver(NamedReceiver):
         self._built: tuple[Waveform, Receiver] | None = None
 
     def __call__(self, batch: FrameBatch) -> Detection:
+        note_model(self.name, self.model)
         with one_thread():
             return self._receiver(batch.layout)(batch)
 

@@ -1,6 +1,9 @@
 """The one receiver interface: a callable from a batch of frames to LLRs, with the name that its results carry."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +16,24 @@ from hwloop.phy.waveform import Waveform
 
 WIDELY_LINEAR = "widely-linear"
 CLASSICAL = (*detectors.CLASSICAL, WIDELY_LINEAR)
+
+_models_called: ContextVar[dict[str, ModelFile] | None] = ContextVar("models_called", default=None)
+
+
+@contextmanager
+def noting_models() -> Iterator[dict[str, ModelFile]]:
+    """By name, the trained receivers that the block calls, even from inside a user's function."""
+    called: dict[str, ModelFile] = {}
+    token = _models_called.set(called)
+    try:
+        yield called
+    finally:
+        _models_called.reset(token)
+
+
+def note_model(name: str, model: ModelFile) -> None:
+    if (called := _models_called.get()) is not None:
+        called[name] = model
 
 
 class NamedReceiver(ABC):

@@ -108,6 +108,18 @@ def test_a_trained_module_goes_through_ber_and_monitor(cli, small):
     assert hwloop.monitor_link(bench, 0.01, receiver=receiver).receiver.ber < 0.01
 
 
+def test_a_model_inside_a_function_is_not_scored_on_what_it_saw(small, tmp_path):
+    train_receiver(small, tmp_path / "model", model="mlp", epochs=1)
+    model = hwloop.load_receiver(tmp_path / "model")
+
+    def wrapped(batch):
+        return model(batch).llrs
+
+    with pytest.raises(hwloop.InputError, match="was trained on frames"):
+        hwloop.evaluate(small, wrapped)
+    assert [score.frames_scored for score in hwloop.evaluate(small, [wrapped, model]).results] == [2, 2]
+
+
 def interrupt(done, _):
     raise KeyboardInterrupt
 
