@@ -7,7 +7,7 @@ import hwloop
 from hwloop.capture.splits import FrameSet
 from hwloop.phy.identity import Stream
 from hwloop.studies import evaluation
-from tests import links
+from tests import links, outside
 
 ECHO = {"channel.taps": [[1.0, 0.0], [0.0, 0.0], [0.0, 0.5]], "waveform.modulation": "16qam", "channel.ebn0_db": 5.0}
 FILE = """
@@ -121,6 +121,15 @@ def test_a_function_in_a_file_serves_every_command(cli, capture):
         own, linear = cli(line)["results"]
         assert linear["scheme"] == "qam"
         assert own["bmi"] == pytest.approx(linear["bmi"], abs=0.03 if options else 1e-4)
+
+
+def test_the_monitor_shows_a_receivers_ber(cli, capture):
+    file = capture.with_name("mine.py")
+    line = f"monitor sim-awgn --seconds 0.01 --set channel.ebn0_db=3 --set run.seed=1 --receiver {file}"
+    assert -0.3 < outside.qpsk_loss_db(cli(f"{line}:zf --json")["receiver"]["ber"], 3) < 0.5
+    assert "mine.py:zf BER 2." in cli(f"{line}:zf").stdout
+    assert "AttributeError" in cli(f"{line}:broken", 2).stderr
+    assert hwloop.monitor_link("sim-awgn", 0.01, receiver="linear").receiver.bits > 0
 
 
 @pytest.mark.slow
