@@ -8,8 +8,8 @@ import hwloop
 from benchmarks.timing import heading, row, run_studies
 from hwloop.phy import detectors
 from hwloop.phy.constellation import to_bits
-from hwloop.phy.demap import bit_information
 from hwloop.phy.layout import frame_layout
+from hwloop.phy.llrs import bit_information
 from hwloop.phy.waveform import Waveform
 from tests.links import matched_filter_outputs
 

@@ -12,7 +12,7 @@ import numpy as np
 import hwloop
 from benchmarks.timing import heading, row, run_studies
 from hwloop.bench.shipped import shipped_benches
-from hwloop.learn.mapper.trips import Courier, Usage
+from hwloop.learn.mapper.round_trips import Courier, Usage
 
 SEEDS = 200
 COLUMNS = "Mean", "Covered", "Width", "Median interval over the mean"

@@ -6,12 +6,9 @@ from .bench.off import switch_off as switch_off
 from .bench.session import open_bench as open_bench
 from .bench.shipped import init_bench as init_bench
 from .bench.shipped import shipped_benches as shipped_benches
-from .capture.check import check_bench as check_bench
-from .capture.loop import run_capture as run_capture
-from .capture.monitor import monitor_link as monitor_link
 from .capture.reader import open_capture as open_capture
-from .capture.summary import LinkError as LinkError
-from .capture.summary import inspect_capture as inspect_capture
+from .diagnostics.check import check_bench as check_bench
+from .diagnostics.monitor import monitor_link as monitor_link
 from .errors import HwloopError as HwloopError
 from .errors import InputError as InputError
 from .errors import RunError as RunError
@@ -20,6 +17,9 @@ from .exchange.generating import generate as generate
 from .exchange.importing import import_recording as import_recording
 from .exchange.own_samples import read_samples as read_samples
 from .executor import Executor as Executor
+from .run.capturing import run_capture as run_capture
+from .scoring.summary import LinkError as LinkError
+from .scoring.summary import inspect_capture as inspect_capture
 from .studies.ber import ber_curves as ber_curves
 from .studies.evaluation import evaluate as evaluate
 from .studies.papers import reproduce as reproduce

@@ -9,9 +9,9 @@ import numpy as np
 
 from hwloop.phy import detectors
 from hwloop.phy.constellation import to_bits
-from hwloop.phy.demap import bit_information, exact_llrs
 from hwloop.phy.identity import Stream
 from hwloop.phy.layout import frame_layout
+from hwloop.phy.llrs import bit_information, exact_llrs
 from hwloop.phy.sync import Receiver
 from hwloop.phy.transmit import build_frames
 from hwloop.phy.waveform import Waveform

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import hwloop
-from hwloop.exchange import numpy_files
 from hwloop.files import replacing
+from hwloop.formats import numpy_files
 from hwloop.scratch import clear_abandoned
 
 

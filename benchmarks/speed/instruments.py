@@ -7,8 +7,8 @@ import numpy as np
 
 import hwloop
 from benchmarks.timing import heading, row
-from hwloop.capture.burst import send_frames
 from hwloop.phy.identity import Stream
+from hwloop.run.burst import send_frames
 from tests.drivers.emulators.lab import Lab
 
 PAIRS = ("keysight-33500", "keysight-infiniivision"), ("tektronix-afg", "rigol-ds1000z")

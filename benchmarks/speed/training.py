@@ -8,8 +8,8 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from benchmarks.timing import race, timed
 from hwloop.learn import CaptureDataset, EVMLoss
-from hwloop.learn.direct import mlp
 from hwloop.learn.losses import to_rails
+from hwloop.learn.receivers.networks import mlp
 from tests.links import simulate
 
 BATCH = 128

@@ -1,1 +1,1 @@
-"""The capture loop, the HDF5 writer and reader, and link diagnosis."""
+"""The capture file: writing it, reading it, and choosing from it."""

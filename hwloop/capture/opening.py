@@ -9,13 +9,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from hwloop.capture.hdf5 import open_hdf5
 from hwloop.capture.journal import Snapshot
 from hwloop.capture.pages import PagedFile
 from hwloop.capture.paths import CapturePaths, journal_names
 from hwloop.capture.schema import FORMAT
 from hwloop.capture.split_files import SplitFile, find_other_half, missing_journal
 from hwloop.errors import InputError
+from hwloop.formats.hdf5 import open_hdf5
 from hwloop.inputs import file_path, is_input, reading, same_file
 
 log = logging.getLogger("hwloop")

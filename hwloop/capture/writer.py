@@ -11,12 +11,12 @@ from typing import Any
 from hwloop.arrays import Array
 from hwloop.bench.signals import uninterrupted
 from hwloop.capture.appender import Appender, add_rows
-from hwloop.capture.hdf5 import open_hdf5
 from hwloop.capture.journal import JournalledFile
 from hwloop.capture.opening import SELF_CONTAINED
 from hwloop.capture.paths import CapturePaths
 from hwloop.capture.schema import RECORDING, TEXT_ATTRIBUTES, text_checksum
 from hwloop.errors import RunError
+from hwloop.formats.hdf5 import open_hdf5
 
 _CHUNK_BYTES = 2**18
 _COMMIT_INTERVAL_S = 0.5

@@ -55,7 +55,7 @@ def capture(
     """Send frames or your own samples through a bench, and record them to HDF5."""
     from hwloop.bench.keys import parse_assignments
     from hwloop.bench.sweep import parse_sweeps
-    from hwloop.capture.loop import default_capture_path, run_capture
+    from hwloop.run.capturing import default_capture_path, run_capture
 
     axes = parse_sweeps(sweep or [])
     if both := axes.keys() & parse_assignments(settings or []):
@@ -99,6 +99,6 @@ def inspect(
 ) -> None:
     """Check a capture, and show what is in it."""
     from hwloop.bench.keys import parse_assignments
-    from hwloop.capture.summary import inspect_capture
+    from hwloop.scoring.summary import inspect_capture
 
     print_summary(inspect_capture(path, points=points, where=parse_assignments(where or [])), as_json)

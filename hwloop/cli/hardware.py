@@ -9,7 +9,7 @@ from hwloop.cli.app import BenchName, Json, Settings, chosen_bench, command, log
 from hwloop.cli.display import print_json, print_table
 
 if TYPE_CHECKING:
-    from hwloop.capture.check import Step
+    from hwloop.diagnostics.check import Step
 
 
 @command("check")
@@ -20,7 +20,7 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Test a bench step by step, and say what to do about each failure."""
-    from hwloop.capture.check import check_bench
+    from hwloop.diagnostics.check import check_bench
 
     def print_step(step: "Step") -> None:
         typer.echo(f"{step.status:<8}{step.name:<10}{step.detail}", err=as_json)
@@ -60,8 +60,8 @@ def monitor(
 ) -> None:
     """Show level, EVM, spectrum and constellation live, while you align a link."""
     from hwloop.bench.session import is_simulated
-    from hwloop.capture.monitor import monitor_link
     from hwloop.cli.live import keyboard, screen
+    from hwloop.diagnostics.monitor import monitor_link
     from hwloop.studies.receivers import load_receiver
 
     chosen = chosen_bench(bench, settings)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import typer
 
 if TYPE_CHECKING:
-    from hwloop.capture.monitor import View
+    from hwloop.diagnostics.monitor import View
 
 _FLOOR_DBFS, _BAR = -80.0, 48
 _ROWS, _SPAN_DB = 11, 55.0

@@ -11,8 +11,8 @@ from hwloop.cli.app import Captures, Force, Jobs, Json, Points, Scheduler, Where
 from hwloop.cli.display import format_ber, format_number, print_coded_ebn0, print_json, print_table, progress_bar
 
 if TYPE_CHECKING:
-    from hwloop.capture.scoring import Score
-    from hwloop.learn.receiver import Training
+    from hwloop.learn.receivers.training import Training
+    from hwloop.scoring.scores import Score
 
 
 @command("receiver", train)

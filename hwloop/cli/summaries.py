@@ -9,7 +9,7 @@ import typer
 from hwloop.cli.display import format_ber, format_number, print_coded_ebn0, print_json, print_table
 
 if TYPE_CHECKING:
-    from hwloop.capture.summary import PointSummary, Summary
+    from hwloop.scoring.summary import PointSummary, Summary
 
 _LEVELS_THAT_NOISE_FOLLOWS = "waveform.backoff_db", "channel.gain_db", "radio.rx_gain_db"
 
@@ -17,7 +17,7 @@ _LEVELS_THAT_NOISE_FOLLOWS = "waveform.backoff_db", "channel.gain_db", "radio.rx
 @contextmanager
 def showing_failures(as_json: bool) -> Iterator[None]:
     """A run whose link failed still has a summary to print."""
-    from hwloop.capture.summary import LinkError
+    from hwloop.scoring.summary import LinkError
 
     try:
         yield

@@ -1,1 +1,1 @@
-"""Other tools' file formats: importing recordings, generating waveforms, and exporting captures and models."""
+"""Importing recordings, generating waveforms, and exporting captures and models."""

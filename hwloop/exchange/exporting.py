@@ -17,20 +17,21 @@ from hwloop.bench.signals import interruptible
 from hwloop.capture.column import Column
 from hwloop.capture.reader import Capture, Point
 from hwloop.capture.selection import PointChoice, select_indices
-from hwloop.capture.summary import summarise_point
 from hwloop.errors import InputError
 from hwloop.exchange.generating import SIGMF_SUFFIXES
-from hwloop.exchange.numpy_files import write_npz
-from hwloop.exchange.origin import Origin, PointOrigin, variable_name
-from hwloop.exchange.recording import Batched, NamedValues
-from hwloop.exchange.spool import spooling
-from hwloop.exchange.tables import write_table
-from hwloop.exchange.variables import ORIGIN
+from hwloop.exchange.origins import capture_origin, point_origin
 from hwloop.files import free_space, replacing, require_folder, require_space
+from hwloop.formats.csv_tables import write_table
+from hwloop.formats.numpy_files import write_npz
+from hwloop.formats.origin import variable_name
+from hwloop.formats.recording import Batched, NamedValues
+from hwloop.formats.spool import spooling
+from hwloop.formats.variables import ORIGIN
 from hwloop.inputs import require_not_input, takes_paths
 from hwloop.modelfile import ModelFile, read_model
 from hwloop.phy.constellation import bits_per_symbol, unit_power
 from hwloop.results import Result
+from hwloop.scoring.summary import summarise_point
 
 _SUFFIXES = *SIGMF_SUFFIXES, ".mat", ".npz", ".csv"
 _METRICS = (
@@ -124,7 +125,7 @@ def _arrays(
 ) -> Exported:
     with replacing(path, force) as scratch:
         if path.suffix.lower() == ".mat":
-            from hwloop.exchange.matlab import write_matlab
+            from hwloop.formats.matlab import write_matlab
 
             write_matlab(scratch, variables, most_bytes)
         else:
@@ -156,7 +157,7 @@ def _variables(capture: Capture, points: _Chosen) -> Iterator[tuple[str, Any]]:
             yield "sent", point.sent
         for name, array in arrays.items():
             yield variable_name(name, point.index, len(points)), array
-        origins.append(PointOrigin.of(point).model_dump(exclude={"bench"}))
+        origins.append(point_origin(point).model_dump(exclude={"bench"}))
         settings = point.settings if swept else {}
         for key, values in swept.items():
             values.append(settings.get(key))
@@ -170,7 +171,7 @@ def _variables(capture: Capture, points: _Chosen) -> Iterator[tuple[str, Any]]:
 
 def _origin(capture: Capture, points: list[dict[str, Any]]) -> dict[str, Any]:
     """An `Origin` as JSON values."""
-    return Origin.of(capture, []).model_dump() | {"points": points}
+    return capture_origin(capture, []).model_dump() | {"points": points}
 
 
 def _batched(column: Column) -> Batched:
@@ -183,7 +184,7 @@ def _identifier(name: str) -> str:
 
 
 def _export_sigmf(capture: Capture, points: _Chosen, path: Path, force: bool) -> list[Path]:
-    from hwloop.exchange.sigmf_files import frame_annotation, write_sigmf
+    from hwloop.formats.sigmf_files import frame_annotation, write_sigmf
 
     rate_hz = next(iter(points)).sample_rate_hz
     require_folder(path)
@@ -201,7 +202,7 @@ def _export_sigmf(capture: Capture, points: _Chosen, path: Path, force: bool) ->
                     )
                 segments.append(_segment(point, offset))
                 annotations.extend(frame_annotation(*frame) for frame in sorted(_frames(point, offset)))
-                origins.append(PointOrigin.of(point).model_dump())
+                origins.append(point_origin(point).model_dump())
                 column = point.rx_samples
                 yield from column.batches()
                 offset += len(column)

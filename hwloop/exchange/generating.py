@@ -12,10 +12,10 @@ from hwloop.bench.config import Bench
 from hwloop.bench.loading import BenchLike, load_bench, with_seed
 from hwloop.bench.signals import interruptible
 from hwloop.errors import InputError
-from hwloop.exchange.numpy_files import write_npy
-from hwloop.exchange.raw import DTYPES, encode_raw, known_dtype, resolve_dtype
-from hwloop.exchange.recording import CHUNK_SAMPLES, Batched
 from hwloop.files import replacing, require_new, require_space
+from hwloop.formats.numpy_files import write_npy
+from hwloop.formats.raw import DTYPES, encode_raw, known_dtype, resolve_dtype
+from hwloop.formats.recording import CHUNK_SAMPLES, Batched
 from hwloop.inputs import takes_paths
 from hwloop.phy.identity import Stream
 from hwloop.phy.layout import frame_layout
@@ -109,7 +109,7 @@ def _dtype(path: Path, given: str | None, is_real: bool) -> str:
 def _write(path: Path, chunks: Iterator[Array], dtype: str, bench: Bench, force: bool) -> None:
     suffix, waveform, length = path.suffix.lower(), bench.waveform, frame_layout(bench.waveform).length
     if suffix in SIGMF_SUFFIXES:
-        from hwloop.exchange.sigmf_files import frame_annotation, write_sigmf
+        from hwloop.formats.sigmf_files import frame_annotation, write_sigmf
 
         write_sigmf(
             path,
@@ -126,7 +126,7 @@ def _write(path: Path, chunks: Iterator[Array], dtype: str, bench: Bench, force:
     values = Batched((bench.frames * length,), kind, lambda: (encode_raw(chunk, dtype).view(kind) for chunk in chunks))
     with replacing(path, force) as scratch:
         if suffix == ".mat":
-            from hwloop.exchange.matlab import write_matlab
+            from hwloop.formats.matlab import write_matlab
 
             write_matlab(scratch, {"tx_samples": values, "sample_rate_hz": waveform.sample_rate_hz}.items)
             return

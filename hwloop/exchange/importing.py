@@ -14,23 +14,23 @@ from hwloop.bench.keys import assign, flatten
 from hwloop.bench.loading import BenchLike, load_bench
 from hwloop.bench.problems import validated
 from hwloop.bench.signals import interruptible
-from hwloop.capture import rows
 from hwloop.capture.lifecycle import claim, require_free, write_whole_capture
 from hwloop.capture.reader import open_capture
 from hwloop.capture.schema import REPEAT, point_name
 from hwloop.capture.selection import PointChoice
-from hwloop.capture.summary import LinkError, Summary, summarise
 from hwloop.errors import InputError
 from hwloop.exchange.own_samples import read_samples
 from hwloop.exchange.pairing import require_findable, store_pairs
-from hwloop.exchange.recording import Recording
 from hwloop.exchange.sources import Source, open_source
 from hwloop.exchange.storing import PointImport, store_point
 from hwloop.files import require_space
+from hwloop.formats.recording import Recording
 from hwloop.inputs import takes_paths
 from hwloop.phy.identity import Stream
 from hwloop.phy.pairs.sent import Sent
 from hwloop.results import Progress
+from hwloop.run import rows
+from hwloop.scoring.summary import LinkError, Summary, summarise
 
 log = logging.getLogger("hwloop")
 

@@ -8,16 +8,16 @@ from itertools import chain, islice
 import numpy as np
 
 from hwloop.arrays import Array
-from hwloop.capture import rows
-from hwloop.capture.pair_rows import begin_pairs, describe_sent, pair_rows, store_sent
 from hwloop.capture.schema import DEAD, DONE
 from hwloop.capture.writer import CaptureWriter
 from hwloop.errors import InputError
-from hwloop.exchange.recording import Recording
 from hwloop.exchange.storing import PointImport
+from hwloop.formats.recording import Recording
 from hwloop.phy.pairs.placement import Repeat
 from hwloop.phy.pairs.sent import Sent
 from hwloop.phy.pairs.unmarked import LEAST_SAMPLES, Unmarked
+from hwloop.run import rows
+from hwloop.run.pair_rows import begin_pairs, describe_sent, pair_rows, store_sent
 
 log = logging.getLogger("hwloop")
 

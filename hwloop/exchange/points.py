@@ -7,10 +7,10 @@ import numpy as np
 
 from hwloop.arrays import Array
 from hwloop.errors import InputError
-from hwloop.exchange.csv_columns import Row, is_number
-from hwloop.exchange.csv_layout import open_text, split
 from hwloop.exchange.sources import open_source
-from hwloop.exchange.units import plain
+from hwloop.formats.csv_columns import Row, is_number
+from hwloop.formats.csv_layout import open_text, split
+from hwloop.formats.units import plain
 from hwloop.phy.constellation import unit_power
 
 _TEXT_SUFFIXES = ".csv", ".tsv", ".txt"

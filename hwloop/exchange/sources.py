@@ -16,10 +16,11 @@ from hwloop.capture.reader import Point, open_capture
 from hwloop.capture.schema import FORMAT, RECORDING
 from hwloop.capture.selection import PointChoice, chosen_points
 from hwloop.errors import HwloopError, InputError
-from hwloop.exchange.channels import choose_channel, interleaved
-from hwloop.exchange.origin import Origin
-from hwloop.exchange.raw import DTYPES, RawSamples, known_dtype, rail_type, resolve_dtype
-from hwloop.exchange.recording import Channel, Contents, Recording
+from hwloop.exchange.origins import capture_origin
+from hwloop.formats.channels import choose_channel, interleaved
+from hwloop.formats.origin import Origin
+from hwloop.formats.raw import DTYPES, RawSamples, known_dtype, rail_type, resolve_dtype
+from hwloop.formats.recording import Channel, Contents, Recording
 
 _FORMATS = {
     (".sigmf-meta", ".sigmf-data", ".sigmf", ".sigmf.gz", ".sigmf.xz", ".sigmf.zip"): ("SigMF", "sigmf_files"),
@@ -75,7 +76,7 @@ def open_source(
             earlier = earlier[:-1]  # The run was cut short as this point began.
         columns = [(point.rx_samples, point.sample_rate_hz) for point in earlier]
         recordings = [Recording(len(samples), samples.batches, rate_hz) for samples, rate_hz in columns]
-        yield Source(recordings, Origin.of(capture, earlier), earlier, capture.complete)
+        yield Source(recordings, capture_origin(capture, earlier), earlier, capture.complete)
 
 
 def _open_recording(path: Path, dtype: str | None, channel: str | None, complex_link: bool, stack: ExitStack) -> Source:

@@ -8,16 +8,16 @@ import numpy as np
 from hwloop.arrays import Array, power
 from hwloop.bench.config import Bench
 from hwloop.bench.devices import Reception
-from hwloop.capture import rows
-from hwloop.capture.burst import frames_in_burst
-from hwloop.capture.diagnose import diagnose
 from hwloop.capture.reader import Point
 from hwloop.capture.schema import DEAD, DONE, RECORDING
 from hwloop.capture.writer import CaptureWriter
-from hwloop.exchange.recording import CHUNK_SAMPLES, Recording, in_chunks
+from hwloop.formats.recording import CHUNK_SAMPLES, Recording, in_chunks
 from hwloop.phy.identity import Stream
 from hwloop.phy.layout import frame_layout
 from hwloop.phy.sync import Frames, Receiver
+from hwloop.run import rows
+from hwloop.run.burst import frames_in_burst
+from hwloop.run.diagnose import diagnose
 
 _LARGEST_CHUNK = 2**24
 _WHOLE = 0.999

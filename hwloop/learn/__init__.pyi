@@ -2,8 +2,8 @@ from .dataset import CaptureDataset as CaptureDataset
 from .losses import EVMLoss as EVMLoss
 from .mapper import load_mapper as load_mapper
 from .mapper import train_mapper as train_mapper
-from .models import load_receiver as load_receiver
-from .receiver import train_receiver as train_receiver
+from .receivers.models import load_receiver as load_receiver
+from .receivers.training import train_receiver as train_receiver
 from .twin import fit_bursts as fit_bursts
 from .twin import fit_captures as fit_captures
 from .twin import fit_twin as fit_twin

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from hwloop.arrays import Array
-from hwloop.capture.scattered import ScatteredReader
+from hwloop.capture.random_access import ScatteredReader
 from hwloop.capture.selection import PointChoice, reusable
 from hwloop.capture.splits import FrameSet, Paths, path_list
 from hwloop.errors import InputError

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from hwloop.arrays import Array
+from hwloop.capture.random_access import ScatteredReader
 from hwloop.capture.reader import open_capture
-from hwloop.capture.scattered import ScatteredReader
 from hwloop.capture.schema import ALIGNED
 from hwloop.capture.selection import PointChoice, select_points
 from hwloop.capture.splits import in_splits

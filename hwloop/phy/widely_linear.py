@@ -11,10 +11,10 @@ import numpy as np
 
 from hwloop.arrays import TINY, Array, one_blas_thread, power, rms
 from hwloop.phy import detectors
-from hwloop.phy.demap import exact_llrs
 from hwloop.phy.detectors.detection import Detection
 from hwloop.phy.detectors.slicer import nearest_labels
 from hwloop.phy.layout import Layout, frame_layout
+from hwloop.phy.llrs import exact_llrs
 from hwloop.phy.modem import Modem
 from hwloop.phy.sync.gains import GainFit
 from hwloop.phy.waveform import Waveform

@@ -8,7 +8,6 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import NullFormatter
 
 from hwloop.arrays import Array
-from hwloop.capture.scoring import Score
 from hwloop.report import traces
 from hwloop.report.findings import Entry, Findings, each_opened
 from hwloop.report.labels import EBN0, UNCODED_EBN0, literal, title
@@ -16,6 +15,7 @@ from hwloop.report.parts import chosen, lost_frames, name_ticks, new_panels, rec
 from hwloop.report.style import THEORY, UPPER_BOUND, Plot, add_legend, draw_ber, series, styled
 from hwloop.report.sweep_figures import SweepAxis
 from hwloop.report.theory import is_flat, measured_ber
+from hwloop.scoring.scores import Score
 
 _DASH: dict[str, Any] = {"linestyle": "", "marker": "_", "markersize": 14}
 _BOUND, _DEAD = "no errors: upper bound", "no frame arrived"

@@ -11,12 +11,12 @@ import numpy as np
 
 from hwloop.arrays import decibels
 from hwloop.capture.reader import Point, open_capture
-from hwloop.capture.scoring import Score
-from hwloop.capture.summary import PointSummary, Summary
 from hwloop.errors import InputError
 from hwloop.modelfile import ModelFile
 from hwloop.phy.waveform import Waveform
 from hwloop.report.labels import EBN0, UNCODED_EBN0, is_number, name_and_unit, with_unit
+from hwloop.scoring.scores import Score
+from hwloop.scoring.summary import PointSummary, Summary
 
 FILE = "file"
 """Stands for a key where no setting tells two captures apart."""

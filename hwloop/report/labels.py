@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from hwloop.capture.scoring import Score
+from hwloop.scoring.scores import Score
 
 EBN0 = "channel.ebn0_db"
 UNCODED_EBN0 = "uncoded_ebn0_db"

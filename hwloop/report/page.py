@@ -14,11 +14,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from hwloop import __version__
 from hwloop.bench.keys import flatten
-from hwloop.capture.scoring import Score
-from hwloop.capture.summary import PointSummary, best_point
 from hwloop.report.findings import FILE, Entry, Findings
 from hwloop.report.labels import ber_text, number, show
 from hwloop.report.style import COLUMN, Plot
+from hwloop.scoring.scores import Score
+from hwloop.scoring.summary import PointSummary, best_point
 
 _LIBRARIES = "numpy", "scipy", "numba", "h5py", "matplotlib", "torch"
 _PAIR_COLUMNS = {"Level (dBFS)": "level_dbfs", "NMSE (dB)": "nmse_db", "ACLR (dB)": "aclr_db", "PAPR (dB)": "papr_db"}

@@ -3,7 +3,6 @@
 import numpy as np
 
 from hwloop.arrays import Array
-from hwloop.capture.pair_figures import some_repeats
 from hwloop.capture.reader import Point
 from hwloop.phy.pairs.figures import fit_gain
 from hwloop.report.findings import Findings
@@ -11,6 +10,7 @@ from hwloop.report.labels import literal, title
 from hwloop.report.parts import NothingToDraw, chosen, new_plot
 from hwloop.report.style import Plot, add_legend, series, styled, widen
 from hwloop.report.sweep_figures import SweepAxis
+from hwloop.scoring.pair_figures import some_repeats
 
 _MOST_CURVES = 5
 _LEVELS = 24

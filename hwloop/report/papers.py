@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from hwloop.capture.scoring import Score
 from hwloop.report.coded import Curve, draw_rate, record_curve
 from hwloop.report.labels import EBN0_LABEL, verdict
 from hwloop.report.style import COLOURS, PAGE, Plot, series, styled
+from hwloop.scoring.scores import Score
 
 _LIMITS = -1.6, 1.6
 _QUOTED: dict[str, Any] = {"linestyle": "", "marker": "*", "markersize": 9, "zorder": 3}

@@ -13,8 +13,8 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from numpy.typing import ArrayLike
 
-from hwloop.exchange.tables import write_table
 from hwloop.files import replacing
+from hwloop.formats.csv_tables import write_table
 from hwloop.inputs import user_path
 
 COLUMN, PAGE = 3.5, 7.16

@@ -6,12 +6,12 @@ import numpy as np
 from scipy import special
 
 from hwloop.arrays import Array, decibels, power
-from hwloop.capture.pair_figures import some_repeats
 from hwloop.capture.powers import Powers, burst_of_frames
 from hwloop.capture.reader import Point
 from hwloop.phy.constellation import bits_per_symbol, is_square_qam, qam
 from hwloop.phy.detectors import detect
 from hwloop.phy.spectrum import welch
+from hwloop.scoring.pair_figures import some_repeats
 
 _FRAMES = 128
 _TIME_BINS = 250

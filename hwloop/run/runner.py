@@ -11,11 +11,11 @@ from hwloop.bench.config import Bench
 from hwloop.bench.devices import BurstKey
 from hwloop.bench.sending import why_faulty
 from hwloop.bench.session import Reply, Rig, is_simulated, open_bench
-from hwloop.capture.burst import Burst, frames_per_burst, send_frames
-from hwloop.capture.diagnose import diagnose
 from hwloop.phy.identity import Stream
 from hwloop.phy.pairs.marked import Marked
 from hwloop.phy.pairs.placement import Phase
+from hwloop.run.burst import Burst, frames_per_burst, send_frames
+from hwloop.run.diagnose import diagnose
 
 log = logging.getLogger("hwloop")
 

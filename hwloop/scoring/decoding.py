@@ -7,12 +7,12 @@ import numpy as np
 from scipy.special import gammaincinv
 
 from hwloop.arrays import Array
-from hwloop.capture.intervals import ber_interval, variance_of_total
 from hwloop.errors import InputError
 from hwloop.phy.layout import frame_layout
 from hwloop.phy.ldpc import NrLdpc
 from hwloop.phy.ldpc.code import MAX_RATE
 from hwloop.phy.waveform import Waveform
+from hwloop.scoring.intervals import ber_interval, variance_of_total
 
 CODE_LENGTH = 1500
 HARD_DECISION_LIMIT = 3.8e-3

@@ -19,9 +19,9 @@ from hwloop.arrays import TINY, Array, power
 from hwloop.capture.batches import FrameBatch
 from hwloop.errors import InputError
 from hwloop.inputs import reading
-from hwloop.phy.demap import MOST_LLR
 from hwloop.phy.detectors.detection import Detection
 from hwloop.phy.layout import Layout
+from hwloop.phy.llrs import MOST_LLR
 from hwloop.phy.waveform import Waveform
 from hwloop.scoring.receivers import CLASSICAL, Classical, Decided, NamedReceiver
 

@@ -9,8 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from hwloop.capture.baselines import baselines, shows_image
-from hwloop.capture.scoring import Score, Tally, score, tally
 from hwloop.capture.selection import PointChoice
 from hwloop.capture.splits import FrameSet, Paths, Source
 from hwloop.errors import InputError, RunError
@@ -21,8 +19,10 @@ from hwloop.phy.layout import frame_layout
 from hwloop.phy.ldpc import NrLdpc
 from hwloop.phy.waveform import waveform_differences
 from hwloop.results import Progress, Result
+from hwloop.scoring.baselines import baselines, shows_image
 from hwloop.scoring.decoding import CODE_LENGTH, nr_code
 from hwloop.scoring.receivers import CLASSICAL, WIDELY_LINEAR, NamedReceiver
+from hwloop.scoring.scores import Score, Tally, score, tally
 from hwloop.studies.receivers import Choices, load_receivers
 
 log = logging.getLogger("hwloop")

@@ -34,7 +34,7 @@ def load_receiver(receiver: Choice, module: Any = None) -> NamedReceiver:
             "and there is no such file." + "".join(f" Did you mean {close}?" for close in nearest)
         )
     model = read_model(name)  # Torch takes seconds to load, so a wrong file is refused first.
-    from hwloop.learn.models import TrainedReceiver
+    from hwloop.learn.receivers.models import TrainedReceiver
 
     return TrainedReceiver(model, name, module)
 

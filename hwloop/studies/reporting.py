@@ -9,10 +9,8 @@ from typing import Any
 
 from hwloop import report
 from hwloop.capture.reader import open_capture
-from hwloop.capture.scoring import Score
 from hwloop.capture.selection import PointChoice, reusable, select_points
 from hwloop.capture.splits import Paths, path_list
-from hwloop.capture.summary import summarise
 from hwloop.errors import InputError
 from hwloop.executor import Executor
 from hwloop.files import replacing, require_new
@@ -25,6 +23,8 @@ from hwloop.report.page import render_page
 from hwloop.report.parts import NothingToDraw
 from hwloop.report.style import Plot, figure_paths, save_figure
 from hwloop.results import Progress, Result
+from hwloop.scoring.scores import Score
+from hwloop.scoring.summary import summarise
 from hwloop.studies.evaluation import evaluate
 from hwloop.studies.receivers import Choices, load_receivers
 

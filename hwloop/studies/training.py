@@ -17,7 +17,7 @@ from hwloop.learn.checkpoint import checkpoint_path
 from hwloop.results import Progress, Result
 
 if TYPE_CHECKING:
-    from hwloop.learn.receiver import Training
+    from hwloop.learn.receivers.training import Training
 
 
 @dataclass
@@ -72,7 +72,9 @@ def train_receivers(
 
 
 def _train(options: dict[str, Any], task: tuple[FrameSet, Path, int]) -> "Training":
-    from hwloop.learn.receiver import train_receiver  # Torch takes seconds to load, so wrong input is refused first.
+    from hwloop.learn.receivers.training import (
+        train_receiver,  # Torch takes seconds to load, so wrong input is refused first.
+    )
 
     frames, target, seed = task
     own = options | {"model": deepcopy(options.get("model", "hybrid"))}

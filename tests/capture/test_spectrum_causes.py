@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from scipy import signal
 
-from hwloop.capture.spectrum_causes import why_unseen
 from hwloop.phy.identity import Stream
 from hwloop.phy.layout import frame_layout
 from hwloop.phy.sync import Evidence
 from hwloop.phy.transmit import build_frames
 from hwloop.phy.waveform import Waveform
+from hwloop.run.spectrum_causes import why_unseen
 
 
 def sent(waveform):

@@ -5,13 +5,13 @@ import pytest
 import torch
 
 from hwloop import load_bench, open_bench
-from hwloop.capture.burst import send_frames
 from hwloop.channel.budget import Budget
 from hwloop.channel.config import Channel
 from hwloop.channel.impairments import iq_imbalance
 from hwloop.channel.symbols import SymbolLink
 from hwloop.phy.constellation import qam
 from hwloop.phy.identity import Stream
+from hwloop.run.burst import send_frames
 from tests.links import matched_filter_outputs
 
 SINGLE = {"waveform.kind": "single-carrier"}

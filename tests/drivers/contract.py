@@ -14,8 +14,8 @@ from hwloop import InputError, RunError, load_bench, open_bench, open_capture, r
 from hwloop.bench.connections import guarded_devices
 from hwloop.bench.devices import BurstKey
 from hwloop.bench.off import switch_off
-from hwloop.capture.burst import send_frames
 from hwloop.phy.identity import Stream
+from hwloop.run.burst import send_frames
 
 
 def output_current(bench):

@@ -9,8 +9,8 @@ import pytest
 
 from hwloop import InputError, RunError, load_bench, open_bench, open_capture
 from hwloop.bench.devices import BurstKey
-from hwloop.capture.burst import send_frames
 from hwloop.phy.identity import Stream
+from hwloop.run.burst import send_frames
 from tests.drivers.emulators.generators import GENERATORS
 from tests.drivers.emulators.lab import AWG_PPM, assert_ramped_off
 from tests.drivers.emulators.scopes import SCOPES

@@ -12,7 +12,7 @@ import scipy.io
 import sigmf
 from nptdms import ChannelObject, TdmsWriter
 
-from hwloop.exchange import raw, recording, variables
+from hwloop.formats import raw, recording, variables
 
 CODES = np.random.default_rng(2).integers(-3000, 3000, (500, 2)).astype(np.int16)
 SAMPLES = (CODES @ [1, 1j] / 32768).astype(np.complex64)

@@ -7,7 +7,8 @@ import h5py
 import pytest
 
 import hwloop
-from hwloop.exchange import exporting, matlab
+from hwloop.exchange import exporting
+from hwloop.formats import matlab
 
 EARLY = 4
 POINTS = 16

@@ -11,7 +11,7 @@ import scipy.io
 import sigmf
 
 import hwloop
-from hwloop.exchange import matlab
+from hwloop.formats import matlab
 from hwloop.modelfile import ModelFile, write_model
 from hwloop.phy.constellation import qam
 from tests import outside

@@ -10,8 +10,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from hwloop.errors import InputError
-from hwloop.learn import receiver, train_receiver
+from hwloop.learn import train_receiver
 from hwloop.learn.devices import choose_device
+from hwloop.learn.receivers import training as receiver
 from tests import links
 
 OTHER = torch.device("meta")
@@ -90,8 +91,8 @@ def test_a_run_interrupted_and_resumed_on_another_device_ends_as_on_the_cpu(tmp_
     path = links.simulate(
         tmp_path / "link.h5", 4, 1, {"waveform.kind": kind, "channel.amplifier.saturation_dbfs": -12.0}
     )
-    monkeypatch.setattr("hwloop.learn.hybrid._STEPS", 3)
-    monkeypatch.setattr("hwloop.learn.demapping._MOST_STEPS", 3)
+    monkeypatch.setattr("hwloop.learn.hybrid.receiver._STEPS", 3)
+    monkeypatch.setattr("hwloop.learn.receivers.demapping._MOST_STEPS", 3)
     expected = train("cpu", device="cpu")
     monkeypatch.setattr(receiver, "choose_device", lambda _: OTHER)
     with SecondDevice() as device:

@@ -10,8 +10,8 @@ import hwloop
 from hwloop.capture.splits import FrameSet
 from hwloop.errors import InputError
 from hwloop.learn import load_receiver, train_receiver
-from hwloop.learn.direct import PAPER_SCHEDULE, SplitMlp, mlp
-from hwloop.learn.distortion import Filters, RowModel, Rows
+from hwloop.learn.hybrid.distortion import Filters, RowModel, Rows
+from hwloop.learn.receivers.networks import PAPER_SCHEDULE, SplitMlp, mlp
 from hwloop.modelfile import read_model
 from hwloop.phy.layout import frame_layout
 from hwloop.phy.waveform import Waveform, waveform_differences

@@ -5,7 +5,7 @@ import pytest
 from scipy.special import logsumexp
 
 from hwloop.phy.constellation import qam, to_bits, unit_power
-from hwloop.phy.demap import bit_information, exact_llrs
+from hwloop.phy.llrs import bit_information, exact_llrs
 
 
 def gaussian(rng, *shape):

@@ -8,9 +8,9 @@ import hwloop
 from hwloop.errors import InputError
 from hwloop.phy import detectors
 from hwloop.phy.constellation import qam, to_bits
-from hwloop.phy.demap import bit_information
 from hwloop.phy.detectors.detection import Detection
 from hwloop.phy.layout import frame_layout
+from hwloop.phy.llrs import bit_information
 from hwloop.phy.waveform import Waveform
 from tests import links, outside
 

@@ -9,7 +9,7 @@ from scipy import signal
 from hwloop.capture.batches import FrameBatch
 from hwloop.phy import detectors, varying_image
 from hwloop.phy.constellation import to_bits
-from hwloop.phy.demap import bit_information
+from hwloop.phy.llrs import bit_information
 from hwloop.phy.sync import Receiver
 from hwloop.phy.sync.smoother import Motion, Smoother, _model
 from hwloop.phy.variation import STEADY

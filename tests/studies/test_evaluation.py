@@ -6,8 +6,8 @@ import pytest
 from scipy import integrate, stats
 
 import hwloop
-from hwloop.capture.intervals import ber_interval
 from hwloop.learn import train_receiver
+from hwloop.scoring.intervals import ber_interval
 from hwloop.studies import evaluation
 from tests import links, outside
 

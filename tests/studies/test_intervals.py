@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import hwloop
-from hwloop.capture.intervals import ber_interval, variance_of_total
 from hwloop.phy.ldpc import NrLdpc
+from hwloop.scoring.intervals import ber_interval, variance_of_total
 from hwloop.studies.ber.counting import Coding, Tally
 from tests import links
 

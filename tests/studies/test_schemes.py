@@ -8,7 +8,7 @@ from hwloop import InputError, load_bench
 from hwloop.bench.loading import sending
 from hwloop.exchange.points import read_points
 from hwloop.phy.constellation import qam, to_bits
-from hwloop.phy.demap import bit_information, exact_llrs
+from hwloop.phy.llrs import bit_information, exact_llrs
 from hwloop.studies.ber import ber_curves
 from hwloop.studies.ber.shaping import shaped_points
 from tests.studies.test_ber import thz

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from hwloop.arrays import Array, decibels, power
 from hwloop.phy.constellation import to_bits
-from hwloop.phy.demap import MOST_LLR
 from hwloop.phy.detectors.slicer import nearest_labels
+from hwloop.phy.llrs import MOST_LLR
 from hwloop.phy.variation import Measured
 from hwloop.phy.varying_image import fit_rows
 from hwloop.phy.waveform import Waveform

@@ -11,7 +11,7 @@ from hwloop.arrays import Array, decibels
 from hwloop.bench.signals import uninterrupted
 from hwloop.learn.mapper.gradients import Gradients
 from hwloop.learn.mapper.model import Mapper
-from hwloop.learn.mapper.starts import saturation_db
+from hwloop.learn.mapper.starting_points import saturation_db
 from hwloop.learn.saving import load_memory, memory_of, parameters_of
 from hwloop.modelfile import ModelFile
 from hwloop.results import Progress

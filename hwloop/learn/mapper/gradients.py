@@ -11,7 +11,7 @@ from hwloop.channel.link import Link
 from hwloop.channel.symbols import SymbolLink
 from hwloop.learn.mapper.demapper import Demapper, Observation, as_complex, mean_sdnr_db, observe
 from hwloop.learn.mapper.model import draw_pilots, sounded_sdnr_db
-from hwloop.learn.mapper.trips import Courier, Usage
+from hwloop.learn.mapper.round_trips import Courier, Usage
 from hwloop.phy.widely_linear import fit_frames
 
 _MODEL_SYMBOLS, _PILOT_VALUES, _PILOT_ROWS = 4096, 512, 8

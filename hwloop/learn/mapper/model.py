@@ -12,7 +12,7 @@ from hwloop.channel.symbols import SymbolLink
 from hwloop.errors import InputError
 from hwloop.learn.devices import seeded
 from hwloop.learn.mapper.demapper import Demapper, as_complex, as_rails, mean_sdnr_db
-from hwloop.learn.mapper.starts import best_start
+from hwloop.learn.mapper.starting_points import best_start
 from hwloop.learn.saving import load_weights, weights_of
 from hwloop.modelfile import ModelFile, read_model
 from hwloop.phy.constellation import qam

@@ -23,7 +23,7 @@ from hwloop.learn.devices import one_thread, seeded
 from hwloop.learn.mapper.descent import Descent, find_levels
 from hwloop.learn.mapper.gradients import BURST_SYMBOLS, Backpropagation, GaussianPolicy, Gradients
 from hwloop.learn.mapper.model import Mapper
-from hwloop.learn.mapper.trips import Check, Courier, Usage
+from hwloop.learn.mapper.round_trips import Check, Courier, Usage
 from hwloop.modelfile import FramesSeen, ModelFile
 from hwloop.phy.constellation import qam
 from hwloop.phy.layout import frame_layout

@@ -10,7 +10,7 @@ import torch
 
 from hwloop.learn.mapper.descent import Descent
 from hwloop.learn.mapper.gradients import Backpropagation, Gradients
-from hwloop.learn.mapper.trips import Check, Courier, Usage
+from hwloop.learn.mapper.round_trips import Check, Courier, Usage
 from hwloop.learn.twin.bench import fit_bursts
 from hwloop.results import Progress
 

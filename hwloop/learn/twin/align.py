@@ -9,9 +9,9 @@ from hwloop.arrays import Array, phasor, power
 from hwloop.channel import impairments as impair
 from hwloop.channel.twin import Jitter
 from hwloop.learn.twin.carrier import is_locked, smooth_walks
+from hwloop.learn.twin.excerpts import OCCUPIED, Piece
 from hwloop.learn.twin.jitter import Readings, follow_jitter
 from hwloop.learn.twin.model import Model
-from hwloop.learn.twin.pieces import OCCUPIED, Piece
 from hwloop.learn.twin.samples import Samples, is_validation
 from hwloop.phy.resample import resample
 

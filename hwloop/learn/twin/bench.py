@@ -15,7 +15,6 @@ from hwloop.arrays import Array, decibels, one_blas_thread, peak_rail, power
 from hwloop.bench.config import Bench
 from hwloop.bench.loading import bench_from_table
 from hwloop.bench.session import Rig, is_simulated, open_bench
-from hwloop.capture.burst import Burst
 from hwloop.channel.link import Link
 from hwloop.channel.optics import Led
 from hwloop.channel.response import Response
@@ -25,14 +24,15 @@ from hwloop.files import replacing
 from hwloop.inputs import takes_paths
 from hwloop.learn.twin import search, terms
 from hwloop.learn.twin.align import Alignment
+from hwloop.learn.twin.excerpts import Source, cut_pieces
 from hwloop.learn.twin.figures import Figures, describe, quiet_floor
 from hwloop.learn.twin.jitter import noise_part
 from hwloop.learn.twin.model import Model
 from hwloop.learn.twin.noise import Noise, fit_noise
-from hwloop.learn.twin.pieces import Source, cut_pieces
 from hwloop.learn.twin.refine import refine
 from hwloop.learn.twin.samples import Samples
 from hwloop.phy.identity import Stream
+from hwloop.run.burst import Burst
 
 _ORIGIN = "a fitted twin"
 _SIM_GAINS_DB = (-30, 60)

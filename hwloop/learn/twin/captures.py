@@ -10,25 +10,25 @@ import numpy as np
 from hwloop.arrays import Array, decibels
 from hwloop.bench.config import Bench
 from hwloop.bench.loading import bench_from_table, load_bench
-from hwloop.capture.intervals import error_free_bound
 from hwloop.capture.reader import open_capture
-from hwloop.capture.rows import frame_rows
 from hwloop.capture.selection import PointChoice, reusable, select_points
 from hwloop.capture.splits import Paths, path_list
-from hwloop.capture.summary import PointSummary, summarise_point
 from hwloop.errors import InputError
 from hwloop.files import require_new
 from hwloop.inputs import takes_paths
 from hwloop.learn.twin.bench import BenchTwin, fit_sources, weights_path
+from hwloop.learn.twin.excerpts import Source
 from hwloop.learn.twin.figures import Figures
 from hwloop.learn.twin.pairs import pair_source, replayed_nmse_db
-from hwloop.learn.twin.pieces import Source
 from hwloop.phy.detectors import best_receiver
 from hwloop.phy.identity import Stream
 from hwloop.phy.layout import frame_layout
 from hwloop.phy.metrics import equalised
 from hwloop.results import Result
+from hwloop.run.rows import frame_rows
 from hwloop.run.runner import running
+from hwloop.scoring.intervals import error_free_bound
+from hwloop.scoring.summary import PointSummary, summarise_point
 
 MOST_POINTS = 64
 _CHECK_SAMPLES = 2**20

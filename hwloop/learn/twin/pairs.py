@@ -12,7 +12,7 @@ from hwloop.bench.config import Bench
 from hwloop.bench.problems import validated
 from hwloop.capture.reader import Point, open_capture
 from hwloop.errors import InputError, RunError
-from hwloop.learn.twin.pieces import LEAST_OWN_SAMPLES, Signals, Source
+from hwloop.learn.twin.excerpts import LEAST_OWN_SAMPLES, Signals, Source
 from hwloop.phy.identity import Stream
 from hwloop.phy.pairs.figures import fit_gain, occupied_band
 from hwloop.phy.waveform import Waveform

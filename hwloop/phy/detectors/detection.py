@@ -7,8 +7,8 @@ import numpy as np
 from hwloop.arrays import Array, cache_slices
 from hwloop.jit import kernel
 from hwloop.phy.constellation import is_square_qam, to_labels
-from hwloop.phy.demap import exact_llrs
 from hwloop.phy.detectors.slicer import nearest_labels
+from hwloop.phy.llrs import exact_llrs
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ import numpy as np
 
 from hwloop.arrays import Array
 from hwloop.phy.constellation import to_labels
-from hwloop.phy.demap import bit_information
 from hwloop.phy.ldpc import NrLdpc
+from hwloop.phy.llrs import bit_information
 from hwloop.results import Result
 from hwloop.scoring.decoding import Blocks, random_messages
 

@@ -131,7 +131,7 @@ def ber_curves(
     assert bench.run.seed is not None
 
     if framed:
-        from hwloop.capture.loop import default_capture_path
+        from hwloop.run.capturing import default_capture_path
         from hwloop.studies.ber.framed import measure_framed
 
         if not executor.is_serial:

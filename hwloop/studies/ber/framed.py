@@ -17,8 +17,6 @@ from hwloop.bench.session import is_simulated
 from hwloop.bench.signals import interruptible
 from hwloop.capture.batches import FrameBatch, Recording
 from hwloop.capture.lifecycle import claim, require_free, write_capture
-from hwloop.capture.recorder import PointRecorder
-from hwloop.capture.rows import burst_samples
 from hwloop.capture.schema import point_name
 from hwloop.channel.symbols import SymbolLink
 from hwloop.errors import InputError
@@ -27,6 +25,8 @@ from hwloop.phy.identity import Stream
 from hwloop.phy.layout import frame_layout
 from hwloop.phy.sync import Frames
 from hwloop.results import Progress
+from hwloop.run.recorder import PointRecorder
+from hwloop.run.rows import burst_samples
 from hwloop.run.runner import Runner, running
 from hwloop.scoring.decoding import frame_seconds
 from hwloop.studies.ber.counting import CodedPoint, Coding, Tally

@@ -144,8 +144,8 @@ def _own_scheme(name: str, choice: Choice, waveform: Waveform) -> Scheme | None:
 
 
 def _trained_scheme(receiver: NamedReceiver, waveform: Waveform) -> Scheme:
-    from hwloop.learn.demapping import DemapperReceiver
     from hwloop.learn.mapper.model import Mapper
+    from hwloop.learn.receivers.demapping import DemapperReceiver
 
     model = receiver.model
     assert model is not None

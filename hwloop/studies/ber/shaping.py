@@ -6,7 +6,7 @@ import numpy as np
 from scipy import optimize
 
 from hwloop.arrays import Array, one_blas_thread, power
-from hwloop.learn.mapper.starts import gray_rings
+from hwloop.learn.mapper.starting_points import gray_rings
 from hwloop.phy.constellation import bits_per_symbol, qam, to_bits, unit_power
 
 _ABOVE_CAPACITY = 10**0.2

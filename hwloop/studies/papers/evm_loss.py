@@ -13,16 +13,16 @@ from hwloop.arrays import power
 from hwloop.bench.config import Bench
 from hwloop.bench.loading import BenchLike, load_bench
 from hwloop.bench.shipped import shipped_path
-from hwloop.capture.loop import run_capture
-from hwloop.capture.scoring import Score
 from hwloop.capture.splits import FrameSet
 from hwloop.errors import InputError
 from hwloop.executor import Executor
 from hwloop.learn.alignment import Alignment
-from hwloop.learn.receiver import Training, train_receiver
+from hwloop.learn.receivers.training import Training, train_receiver
 from hwloop.report.papers import constellations_figure, subcarriers_figure
 from hwloop.report.style import Plot
 from hwloop.results import Progress
+from hwloop.run.capturing import run_capture
+from hwloop.scoring.scores import Score
 from hwloop.studies.evaluation import evaluate
 from hwloop.studies.papers.run import Finding, Reproduction, Run, quietly, show_ber
 

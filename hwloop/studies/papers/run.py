@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from hwloop.exchange.tables import write_table
 from hwloop.files import replacing, require_new
+from hwloop.formats.csv_tables import write_table
 from hwloop.report.style import Plot, figure_paths, save_figure
 from hwloop.results import Result
 

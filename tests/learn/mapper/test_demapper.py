@@ -5,7 +5,7 @@ from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 
 from hwloop.learn.mapper.demapper import Demapper, Observation, as_rails
-from hwloop.learn.mapper.starts import best_start, gray_rings
+from hwloop.learn.mapper.starting_points import best_start, gray_rings
 from hwloop.phy.constellation import qam, to_bits
 
 

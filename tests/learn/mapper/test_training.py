@@ -9,7 +9,7 @@ from hwloop import InputError, RunError, load_bench, open_bench
 from hwloop.learn import load_mapper, train_mapper
 from hwloop.learn.mapper.demapper import Demapper, as_rails
 from hwloop.learn.mapper.gradients import Backpropagation, GaussianPolicy
-from hwloop.learn.mapper.trips import Courier, Usage
+from hwloop.learn.mapper.round_trips import Courier, Usage
 from hwloop.modelfile import ModelFile, write_model
 from hwloop.phy.constellation import qam
 from hwloop.studies.ber import ber_curves

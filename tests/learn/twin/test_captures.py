@@ -10,12 +10,12 @@ import torch
 from scipy import signal
 
 import hwloop
-from hwloop.capture.burst import send_frames
 from hwloop.channel.symbols import SymbolLink
 from hwloop.cli.twin import _figure_rows
 from hwloop.learn import fit_bursts, fit_captures
 from hwloop.learn.twin.figures import Figures
 from hwloop.phy.identity import Stream
+from hwloop.run.burst import send_frames
 from tests import outside
 from tests.learn.twin import links
 

@@ -1,0 +1,1 @@
+"""Finding out what a bench does: check, monitor and response."""

@@ -1,0 +1,1 @@
+"""Training receivers on captures, and loading them."""
