@@ -6,7 +6,7 @@ import pytest
 import hwloop
 from hwloop import report
 from tests import links, outside
-from tests.capture.test_summary import ECHO, SLOW_LED
+from tests.scoring.test_summary import ECHO, SLOW_LED
 
 
 def ber_rows(path, *receivers):
