@@ -78,7 +78,7 @@ def _allowed(field: FieldInfo) -> str | None:
     return f"must be {kind} {' and '.join(f'{_BOUNDS[name]} {show(bound)}' for name, bound in bounds.items())}".strip()
 
 
-def _fields(model: type[BaseModel], table: object) -> Iterator[tuple[str, FieldInfo]]:
+def _fields(model: type[BaseModel], table: object = None) -> Iterator[tuple[str, FieldInfo]]:
     if issubclass(model, Section):
         with suppress(KeyProblem):
             model = model.chosen_by(table)
