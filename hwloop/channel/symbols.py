@@ -30,8 +30,8 @@ _ENERGY_VALUES = 2**15
 
 def require_orthogonal(waveform: Waveform) -> None:
     """For whatever takes one symbol at a time: the learned mapper and demapper."""
-    if waveform.kind == "wifi-legacy":
-        raise InputError("waveform.kind = wifi-legacy: must be multicarrier or single-carrier for this.")
+    if not frame_layout(waveform).header_rows:
+        raise InputError(f"waveform.kind = {waveform.kind}: must be multicarrier or single-carrier for this.")
     if waveform.alpha < 1:
         raise InputError(
             f"waveform.alpha = {waveform.alpha:g}: this takes one symbol at a time, so it needs single carrier or "
@@ -55,7 +55,8 @@ class SymbolLink:
 
     def __init__(self, link: Link) -> None:
         waveform, plain = link.waveform, Channel()
-        require_sendable(frame_layout(waveform))
+        self._layout = frame_layout(waveform)
+        require_sendable(self._layout)
         channel = link.channel.model_copy(update={key: getattr(plain, key) for key in _UNDONE_BY_SYNC})
         changed = [key for key, value in channel if value != getattr(plain, key)]
         self.is_memoryless = (
@@ -68,7 +69,7 @@ class SymbolLink:
         if self.is_memoryless:
             waveform = waveform.model_copy(update={"oversampling": 1, "prefix_samples": 0})
         self._link, self._waveform = replace(link, channel=channel, waveform=waveform), waveform
-        self._shaped = waveform.kind == "single-carrier" and not self.is_memoryless
+        self._shaped = waveform.is_pulse_shaped and not self.is_memoryless
         self._modem = SingleCarrier(waveform.oversampling, waveform.rolloff)
 
     def __call__(self, points: Signal, rng: np.random.Generator, esn0_db: float | Array | None = None) -> Signal:
@@ -86,6 +87,11 @@ class SymbolLink:
 
     def require_signal(self) -> None:
         """Before symbols are sent: a signal gets through, and at one steady gain."""
+        if not self._layout.has_shipped_modem:
+            raise InputError(
+                f"waveform.kind = {self._waveform.kind!r} has a modem of its own, which only real frames go through. "
+                "Use `ber --through-bench`, or train with `--method rl`."
+            )
         if self._link.channel.fading is not None:
             raise InputError(
                 "[channel.fading] changes the channel as time goes by, and only real frames have the pilots to follow "
@@ -194,7 +200,7 @@ class SymbolLink:
         blocks, symbols, carriers = points.shape
         if waveform.alpha < 1:
             points = points @ impair.like(points, self._sefdm_tones)
-        elif waveform.kind == "multicarrier":
+        elif waveform.has_subcarriers:
             size = carriers * waveform.oversampling
             tones = xp.fft.ifft(points, n=size, norm="forward")
             rows = xp.concat([tones[..., size - waveform.prefix :], tones], axis=-1)
@@ -212,7 +218,7 @@ class SymbolLink:
 
     def _demodulate(self, signal: Signal, symbols: int) -> Signal:
         xp, waveform, signal = array_namespace(signal), self._waveform, self._baseband(signal)
-        if waveform.kind == "multicarrier":
+        if waveform.has_subcarriers:
             rows = xp.reshape(signal, (signal.shape[0], symbols, -1))[..., waveform.prefix :]
             if waveform.alpha < 1:
                 matched = self._sefdm_tones[:, waveform.prefix :].conj().T / waveform.oversampling

@@ -5,6 +5,7 @@ from torch import nn
 
 from hwloop.arrays import TINY, Array, power, rms
 from hwloop.capture.batches import FrameBatch
+from hwloop.errors import InputError
 from hwloop.learn.hybrid.distortion import RowModel, Rows
 from hwloop.learn.hybrid.pulses import PulseModel, Pulses
 from hwloop.phy.layout import Layout
@@ -24,6 +25,11 @@ _OUTLIER = 3
 
 
 def link_model(layout: Layout) -> nn.Module:
+    if not layout.has_shipped_modem:
+        raise InputError(
+            f"waveform.kind = {layout.waveform.kind!r} has a modem of its own, which the hybrid receiver cannot "
+            "model. Train a module of your own with `train_receiver`."
+        )
     return PulseModel(layout.modem) if isinstance(layout.modem, SingleCarrier) else RowModel(layout.modem)
 
 

@@ -131,7 +131,7 @@ class SamplesView(View):
             samples = analytic * phasor(-waveform.if_cycles * np.arange(layout.length))
         known = known_samples(layout, batch.tx_pilots)
         gains = np.vecdot(known, samples) / power(known).sum(axis=1)
-        before = waveform.prefix if waveform.kind == "multicarrier" else waveform.oversampling // 2
+        before = waveform.prefix if waveform.has_subcarriers else waveform.oversampling // 2
         windows = layout.row_times[:, None] - before + np.arange(layout.modem.row_samples)
         return to_rails(torch.from_numpy((samples / gains[:, None]).astype(np.complex64)[:, windows]))
 
