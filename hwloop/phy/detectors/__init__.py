@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hwloop.arrays import Array
+from hwloop.arrays import TINY, Array, power
 from hwloop.errors import InputError
 from hwloop.phy.constellation import is_square_qam
 from hwloop.phy.detectors.detection import Detection
@@ -99,9 +99,11 @@ def _detect_sefdm(
     assert isinstance(modem, Multicarrier)
     if name == "tree":
         labels, llrs = tree_decisions(modem, points, received, gains, noise, soft=True)
-        if modem.carriers > SHORT_SYMBOL and len(doubted := np.flatnonzero(weights := linear_weights(llrs))):
-            linear = _detect_sefdm("linear", layout, received[doubted], gains[doubted], noise[doubted])
-            llrs[doubted] = blended(llrs[doubted], linear.llrs, weights[doubted])
+        if modem.carriers > SHORT_SYMBOL and len(llrs):
+            weights = linear_weights(llrs, power(gains).mean(axis=2) / (noise + TINY))
+            if len(doubted := np.flatnonzero(weights.any(axis=1))):
+                linear = _detect_sefdm("linear", layout, received[doubted], gains[doubted], noise[doubted])
+                llrs[doubted] = blended(llrs[doubted], linear.llrs, weights[doubted])
         return Detection.from_llrs(llrs, points, labels)
     # Each run of symbols that has a channel of its own goes through as a frame.
     run = received.shape[1] // noise.shape[1]

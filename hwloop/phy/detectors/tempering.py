@@ -8,7 +8,7 @@ BMI and for the error rate that the LLRs predict, on 70 random links in white no
 
 import numpy as np
 
-from hwloop.arrays import Array
+from hwloop.arrays import TINY, Array
 
 _DOUBTFUL_LLR = 2.0
 _WEIGHT_PER_DOUBT = 4.0
@@ -20,17 +20,25 @@ _MOST_WEIGHT = 0.7
 _LINEAR_SCALE = 0.92
 
 
-def linear_weights(llrs: Array) -> Array:
-    """For each frame of the search's `llrs`, the part that the linear receiver's should have in the blend."""
-    doubtful = np.array([np.count_nonzero(np.abs(frame) < _DOUBTFUL_LLR) / frame.size for frame in llrs], np.float32)
+def linear_weights(llrs: Array, snr: Array) -> Array:
+    """For each symbol `(frames, symbols)` of the search's `llrs`, the part of the linear receiver's in the blend.
+
+    `snr` is `(frames, symbols)`, or `(frames, 1)` if it is steady. One symbol has too few bits to count their doubt
+    on, so those of a frame are pooled whose SNR is alike: a jammed symbol says nothing of a clean one.
+    """
+    doubtful = np.array([(np.abs(frame) < _DOUBTFUL_LLR).reshape(len(frame), -1).sum(axis=1) for frame in llrs])
+    octaves = np.rint(np.log2((snr + TINY) / (np.median(snr, axis=1, keepdims=True) + TINY)))
+    keys = np.arange(len(llrs))[:, None] * 1024 + np.broadcast_to(octaves, doubtful.shape)
+    pools = np.unique(keys, return_inverse=True)[1].reshape(doubtful.shape)
+    shares = np.bincount(pools.ravel(), doubtful.ravel()) / np.bincount(pools.ravel()) / llrs[0, 0].size
     carriers, bits = llrs.shape[2:]
     difficulty = bits / 2 * min(carriers / _LONG_SYMBOL, 1)
-    weights = np.minimum(_WEIGHT_PER_DOUBT * difficulty**0.7 * doubtful**0.8, _MOST_WEIGHT)
-    return np.where(weights < _LEAST_WEIGHT, 0, weights)
+    weights = np.minimum(_WEIGHT_PER_DOUBT * difficulty**0.7 * shares**0.8, _MOST_WEIGHT)
+    return np.where(weights < _LEAST_WEIGHT, 0, weights).astype(np.float32)[pools]
 
 
 def blended(llrs: Array, linear: Array, weights: Array) -> Array:
     """The search's decisions stand: a bit that the blend would turn is only left in doubt."""
-    weights = weights[:, None, None, None]
+    weights = weights[..., None, None]
     blend = (1 - weights) * llrs + _LINEAR_SCALE * weights * linear
     return np.where(blend * llrs > 0, blend, 1e-3 * llrs)
