@@ -30,7 +30,7 @@ class Recording(NamedTuple):
 class FrameBatch:
     """All that a receiver may see. The first axis of every array is the frame.
 
-    It holds no file, seed or frame number, since the payload follows from those.
+    It holds no file and no seed, since the payload follows from either.
     """
 
     layout: Layout

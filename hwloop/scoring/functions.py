@@ -47,11 +47,9 @@ class OwnFunction(NamedReceiver):
     def __call__(self, batch: FrameBatch) -> Detection:
         try:
             returned = self.function(batch.copy())
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise InputError(f"The receiver {self.name} raised {_described(error)} {_expected(batch)}") from error
         values = self._checked(returned.llrs if isinstance(returned, Detection) else returned, batch)
-        if isinstance(returned, Detection):
-            return Decided(returned.symbols, returned.labels, returned.llrs)
         if np.iscomplexobj(values):
             return Detection.from_estimates(values, _variances(values, batch), batch.constellation)
         llrs = np.nan_to_num(values.astype(np.float32), posinf=MOST_LLR, neginf=-MOST_LLR)
@@ -64,8 +62,10 @@ class OwnFunction(NamedReceiver):
         return False
 
     def _checked(self, returned: Any, batch: FrameBatch) -> Array:
-        if hasattr(returned, "detach"):  # A torch tensor, told without importing torch.
-            returned = returned.numpy(force=True)
+        if hasattr(returned, "is_floating_point"):  # A torch tensor, told without importing torch.
+            if returned.is_floating_point():  # NumPy lacks some of torch's precisions.
+                returned = returned.float()
+            returned = (returned.cfloat() if returned.is_complex() else returned).numpy(force=True)
         shape = batch.rx_symbols.shape
         wanted = {"c": shape, "f": (*shape, batch.layout.waveform.bits_per_symbol)}
         if not isinstance(returned, np.ndarray):

@@ -1,4 +1,5 @@
 import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -95,6 +96,7 @@ def test_a_batch_holds_nothing_that_gives_the_payload(capture):
         (lambda batch: np.zeros((12, 48, 64, 4), int), "returned int"),
         (lambda batch: batch.rx_symbols * np.nan, "not finite"),
         (lambda batch: 1 / 0, "raised ZeroDivisionError in line"),
+        (lambda batch: sys.exit(0), "raised SystemExit"),
         (lambda rx, channel: rx, "raised TypeError"),
     ],
 )
@@ -106,6 +108,24 @@ def test_a_slip_names_the_receiver_and_what_was_expected(capture, function, caus
 def test_llrs_of_the_other_sign_are_pointed_out(capture, caplog):
     hwloop.evaluate(capture, lambda batch: -hwloop.load_receiver("linear")(batch).llrs)
     assert "above 0 means bit 1" in caplog.text
+
+
+def test_the_decisions_are_those_of_the_llrs_returned_in_any_form(capture):
+    import torch
+
+    linear = hwloop.load_receiver("linear")
+
+    def turned(batch):
+        found = linear(batch)
+        found.llrs[:] *= -1
+        return found
+
+    def coarse(batch):
+        return torch.tensor(linear(batch).llrs, requires_grad=True).bfloat16()
+
+    wrong, right = hwloop.evaluate(capture, [turned, coarse]).results
+    assert right.ber < 0.1
+    assert wrong.ber == pytest.approx(1 - right.ber, abs=1e-4)
 
 
 def test_a_function_in_a_file_serves_every_command(cli, capture):
