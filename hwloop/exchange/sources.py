@@ -115,7 +115,7 @@ def _reader(path: Path, dtype: str | None) -> tuple[str, Callable[[Path, ExitSta
     is_bare = dtype and path.suffix == ".sigmf-data" and not path.with_suffix(".sigmf-meta").exists()
     for suffixes, (kind, module) in _FORMATS.items():
         if path.name.lower().endswith(suffixes) and not is_bare:
-            return kind, import_module(f"hwloop.exchange.{module}").read
+            return kind, import_module(f"hwloop.formats.{module}").read
     if (name := dtype or known_dtype(path.suffix[1:])) is None:
         raise InputError(
             f"The name {path.name} does not say how samples are stored. For raw samples, give --dtype as one of "
