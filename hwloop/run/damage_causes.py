@@ -65,7 +65,9 @@ def _wrong_length(lengths: Array, layout: Layout, step: float, seen: str) -> str
             f"than the bench's, so its waveform.symbols_per_frame is not {waveform.symbols}, or its "
             f"waveform.pilot_spacing is not {waveform.pilot_spacing}."
         )
-    if steady and excess > -_MOST_CLOCK_ERROR * length:
+    # A clock shortens every frame alike. Lost samples come in lumps, of which some frames meet more than others.
+    lumpy = excess < 0 and np.ptp(usual) > 2 * waveform.oversampling * step
+    if steady and not lumpy and excess > -_MOST_CLOCK_ERROR * length:
         advice = "Check the sample rate." if excess > 0 else "Check the sample rate, and that no samples are dropped."
         return (
             f"Clock offset out of range: {seen}. A frame's length in samples is off by {1e6 * excess / length:+.0f} "

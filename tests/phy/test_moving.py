@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import signal
 
+import hwloop
 from hwloop.capture.batches import FrameBatch
 from hwloop.phy import detectors, varying_image
 from hwloop.phy.constellation import to_bits
@@ -113,6 +114,59 @@ def test_a_gap_is_caught_under_fading(cut):
         last = first + (length if cut == "frame" else cut)
         whole = set(range(8)) - {(first - LEAD) // length, (last - LEAD) // length}
         assert set(receive(link, np.delete(samples, slice(first, last))).number) == whole
+
+
+@pytest.mark.parametrize("fades", [False, True])
+@pytest.mark.parametrize(("cut", "period"), [(50, 9000), (16, 8192), (100, 4096), (8, 4096), (30, 14_000)])
+def test_gaps_in_most_frames_are_not_taken_for_fading(cut, period, fades):
+    link = MovingLink(16, 30)
+    link = link.fade("C", 300e-9, 100) if fades else link
+    dropped = link.times % period >= period - cut
+    frame, place = np.divmod(link.times[dropped] - LEAD, link.layout.length)
+    spoiled = set(frame[place > link.layout.row_times[link.layout.head_rows]])
+    kept = set(receive(link, link.samples(1e-3)[~dropped]).number)
+    assert not kept & spoiled
+    assert len(kept) >= len(set(range(16)) - set(frame)) - 1
+
+
+@pytest.mark.parametrize("cut", [16, 40])
+def test_a_gain_step_does_not_hide_a_gap_in_a_lone_frame(cut):
+    for seed in range(6):
+        link = MovingLink(1, 21, seed).step(6, 1)
+        first = LEAD + int((0.2 + 0.13 * seed) * link.layout.length)
+        assert not len(receive(link, np.delete(link.samples(1e-3), slice(first, first + cut))).number)
+
+
+@pytest.mark.parametrize("ebn0_db", [3, 6])
+@pytest.mark.parametrize(("burst", "frames", "most_damaged"), [(10, 150, 1), (1, 60, 2)])
+def test_short_noisy_bursts_do_not_take_fading_for_gaps(burst, frames, most_damaged, ebn0_db, tmp_path):
+    settings = {"run.frames": frames, "run.seed": 3, "run.frames_per_burst": burst, "channel.ebn0_db": ebn0_db}
+    point = hwloop.run_capture(hwloop.load_bench("sim-fading", overrides=settings), tmp_path / "run.h5").points[0]
+    assert point.frames_damaged <= most_damaged
+    # A lone frame is not found if its head is in a deep fade.
+    assert point.frames_lost <= (0.02 if burst > 1 else 0.1) * frames
+
+
+@pytest.mark.parametrize("dc_db", [-25, -10, 0, 10])
+@pytest.mark.parametrize("waveform", [{}, {"kind": "single-carrier"}, {"subcarriers": 256}])
+def test_dc_that_steps_with_the_gain_costs_next_to_nothing(dc_db, waveform):
+    link = MovingLink(10, 23, modulation="64qam", **waveform).step(6, 1)
+    link.dc = 10 ** (dc_db / 20) * np.exp(1j)
+    tally = link.score()
+    assert tally.scored == 10
+    assert tally.bmi_ratio > 0.985
+
+
+@pytest.mark.parametrize("dc", [0.3, 3])
+def test_a_real_band_at_0_hz_survives_dc_that_steps(dc):
+    def information(dc):
+        link = MovingLink(12, 26, modulation="16qam", if_hz=0.5e6, oversampling=4).step(6, 1)
+        link.dc = dc
+        frames = receive(link, link.samples().real.copy())
+        assert len(frames.number) == 12
+        return bmi(link, frames, detected(link, frames))
+
+    assert information(dc) > 0.99 * information(0)
 
 
 def test_fading_and_phase_noise_are_followed_together():

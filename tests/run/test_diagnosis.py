@@ -92,9 +92,11 @@ def test_lost_samples_are_named_only_when_frames_are_short(cli, sent, rng):
     frames = outside.channel(sent, rng, noise=0.001, delay=0, tail=0).reshape(8, -1)
     gapped = [np.delete(frame, slice(3000, 3000 + rng.integers(50, 900))) for frame in frames]
     assert "Samples are being lost" in failure(cli, np.concatenate(gapped))
+    assert "Samples are being lost" in failure(cli, frames.ravel()[np.arange(frames.size) % 4096 < 4088])
     frames[:, 3000:3400] = 0
     assert "up to 400 samples in a row are zero" in failure(cli, frames.ravel())
     assert "off by +6" in failure(cli, outside.channel(sent, rng, noise=0.001, ppm=-650))
+    assert "off by -6" in failure(cli, outside.channel(sent, rng, noise=0.001, ppm=650))
 
 
 @pytest.mark.parametrize(("foreign", "cause"), [(0, "Pilots do not match"), (3, "Another transmitter")])

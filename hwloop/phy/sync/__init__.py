@@ -5,9 +5,10 @@ lies. `repetition` proposes preambles in a block's `baseband`, and `acquire` con
 real signals near 0 Hz. `track` reads the headers (`identify`) and refines timing, carrier and DC on the known rows
 (`compare`, `dc`, `placement`), with `gains` for the channel and `phase` for phase noise.
 
-`steadiness` picks out the frames that are not steady, and `recover` adds those whose head the link spoiled. `follow`
-takes both: `groups` measures each known group alone, `continuity` tells gaps from fades, and `moving` follows the
-channel, with `smoother`, `decisions` and `jumps`. `noise` serves every frame. `receiver` strings them all together.
+`steadiness` picks out the frames that are not steady, and `recover` adds those whose head the link spoiled. `dc_steps`
+cleans their samples. `follow` takes both kinds: `groups` measures each known group alone, `continuity` and `ends` tell
+gaps from fades, and `moving` follows the channel, with `smoother`, `decisions` and `jumps`. `noise` serves every frame.
+`receiver` strings them all together.
 """
 
 from hwloop.phy.sync.frames import Frames

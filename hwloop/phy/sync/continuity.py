@@ -9,8 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hwloop.arrays import TINY, Array, phasor, power
+from hwloop.arrays import Array, phasor, power
 from hwloop.phy.layout import Layout
+from hwloop.phy.sync.compare import CLOCK_LIMIT
+from hwloop.phy.sync.ends import ADDED_POWER, missing_ends
 from hwloop.phy.sync.frames import Frames
 from hwloop.phy.sync.gains import strongest_delay
 from hwloop.phy.sync.groups import KnownGroups
@@ -28,11 +30,7 @@ _WITNESSES = 4
 """Frames on each side whose places are compared."""
 _LATEST_ECHO_CELLS = 6
 """For a waveform with a shorter prefix, or none."""
-_ADDED_POWER = 1.6
-_HIGHEST_PEAK = 3
-"""Times its mean power that a fading signal may be taken to reach."""
-_FAINT_MATCH = 8
-"""Other values match a channel this many times better than they usually do once in e^8 tries."""
+_NEARLY_ALL = 0.8
 _HALF_OF_SQUARES = 0.455
 """The median of the square of a standard normal number."""
 
@@ -59,39 +57,10 @@ class Continuity(NamedTuple):
 
 def continuity(groups: KnownGroups, fading: Array) -> Continuity:
     """`fading` says which frames' channels move."""
-    legible, frames = groups.legible, np.arange(len(groups.gains))
+    legible = groups.legible
     slip, suspected = _slips(groups, fading)
-    broken = ~fading & (_replaced(groups) | (slip != 0))
-    head = slice(groups.layout.preamble_rows // groups.layout.group_rows)
-    clarity = np.where(legible.any(axis=1, keepdims=True), legible, groups.strength / groups.noise)
-    missing = []
-    for end, part, nearest in (
-        (0, head, clarity.argmax(axis=1)),
-        (-1, slice(-1, None), -1 - clarity[:, ::-1].argmax(axis=1)),
-    ):
-        end_power = groups.power[:, end]
-        near_power = groups.power[frames, nearest]
-        jammed = end_power > _ADDED_POWER * near_power
-        jammed &= ~fading | (end_power > near_power + _HIGHEST_PEAK * groups.strength.mean())
-        was_weak = groups.strength[frames, nearest] < 0.5 * groups.strength.mean()
-        faded = was_weak & (end_power < 2 * groups.noise[frames, nearest])
-        faded |= _shows_faintly(groups, part, nearest)
-        missing.append(~(legible[:, end] | jammed | (fading & faded)))
-    broken |= ~legible.any(axis=1)
-    return Continuity(broken, slip, suspected, missing[0], missing[1], ~legible[:, -1])
-
-
-def _shows_faintly(groups: KnownGroups, part: slice, nearest: Array) -> Array:
-    """Whether that `part` of each frame's groups holds its known values through the channel of the `nearest` group.
-
-    Noise is far less likely to imitate one channel than any, so this sees groups that are too weak to be legible.
-    """
-    channel = groups.gains[np.arange(len(nearest)), nearest]
-    gains = groups.gains[:, part]
-    match = power(np.vecdot(channel, gains.mean(axis=1))) / (power(channel).mean(axis=1) + TINY)
-    values = groups.layout.modem.alpha * groups.values
-    chance = groups.power[:, part].mean(axis=1) * channel.shape[1] ** 2 / values
-    return np.asarray(match > _FAINT_MATCH * chance)
+    broken = ~legible.any(axis=1) | (~fading & (_replaced(groups) | (slip != 0)))
+    return Continuity(broken, slip, suspected, *missing_ends(groups, fading), ~legible[:, -1])
 
 
 def cleared(layout: Layout, frames: Frames, starts: Array, doubts: Continuity, samples: int, fading: bool) -> Array:
@@ -99,29 +68,50 @@ def cleared(layout: Layout, frames: Frames, starts: Array, doubts: Continuity, s
     modem = layout.modem
     lengths = layout.length / (1 + 1e-6 * frames.clock_ppm)
     slack = modem.oversampling * (2 if modem.carriers > 1 else 0.25)
+    latest_echo = max(modem.prefix, _LATEST_ECHO_CELLS * modem.oversampling)
     whole = starts + lengths - (modem.lead - modem.prefix) <= samples + 4 * modem.oversampling
     if (pitch := frame_pitch(frames.number, starts)) is not None:  # They may have been sent with pauses between them.
         lengths = np.maximum(lengths, pitch)
     strays = np.diff(starts) - np.diff(frames.number) * lengths[:-1]
     if fading and len(strays) >= _WITNESSES:  # Echoes that fade move every frame's start.
-        scatter = float(np.median(np.abs(strays - np.median(strays))))
-        # No echo is later than the prefix, so frames that stray further have lost samples.
-        slack = max(slack, min(_DEVIATIONS * scatter, max(modem.prefix, _LATEST_ECHO_CELLS * modem.oversampling)))
+        # A gap only ever brings a frame early, so the late ones show how far.
+        scatter = float(np.quantile(strays, 0.75))
+        slack = max(slack, min(_DEVIATIONS * scatter, latest_echo))
     adjoins = (np.diff(frames.number) == 1) & (np.abs(strays) <= slack)
     whole &= ~doubts.head_missing | np.append(False, adjoins)
     whole &= ~doubts.tail_missing | np.append(adjoins, False)
     # A frame that comes early shows that samples are lost, whatever else may have hidden the tail before it.
     early = np.diff(starts) < np.maximum(np.diff(frames.number), 1) * lengths[:-1] - 2 * slack
     whole &= ~(doubts.tail_hidden & np.append(early, False))
-    return np.asarray(whole & ~_slipped(strays, doubts))
+    whole &= ~_too_short(layout, frames.number, starts, latest_echo)
+    return np.asarray(whole & ~_slipped(strays, doubts, CLOCK_LIMIT * layout.length))
 
 
-def _slipped(strays: Array, doubts: Continuity) -> Array:
-    """Which frames' slips are gaps, given how far each frame `strays` from where the one before it would put it."""
+def _too_short(layout: Layout, numbers: Array, starts: Array, latest_echo: float) -> Array:
+    """The frames that lost samples, where so many did that the usual frame is shorter than any clock makes it.
+
+    Fading moves each start by up to the `latest_echo`, but those moves do not add up from frame to frame.
+    """
+    adjacent = np.diff(numbers) == 1
+    shortfall = (1 - CLOCK_LIMIT) * layout.length - np.diff(starts)
+    pairs = np.count_nonzero(adjacent)
+    if pairs < _WITNESSES or min(pairs * np.median(shortfall[adjacent]), shortfall[adjacent].sum()) <= latest_echo:
+        return np.zeros(len(starts), bool)
+    # A frame that the next one does not follow has no length to measure.
+    unmeasured = np.mean(shortfall[adjacent] > 0) > _NEARLY_ALL
+    return np.append(np.where(adjacent, shortfall > 0, unmeasured), unmeasured)
+
+
+def _slipped(strays: Array, doubts: Continuity, most_drift: float) -> Array:
+    """Which frames' slips are gaps, given how far each frame `strays` from where the one before it would put it.
+
+    A clock explains up to `most_drift` samples of that.
+    """
     slipped = doubts.slip != 0
     if len(strays) < 3 or slipped.mean() > 0.5:  # Gaps in most frames would pass for the pitch.
         return np.asarray(slipped)
-    strays = strays - np.median(strays)  # A short gap among few frames passes for a fast clock.
+    # A short gap among few frames passes for a fast clock.
+    strays = strays - np.clip(np.median(strays), -most_drift, most_drift)
     places = np.cumsum(np.append(0, strays)).tolist()
     scatter = np.median(np.abs(strays)) / _HALF_OF_SQUARES**0.5
     for frame in 1 + np.flatnonzero((slipped | (doubts.suspected_slip != 0))[1:-1]):
@@ -137,7 +127,7 @@ def _replaced(groups: KnownGroups) -> Array:
     usual, strength, noise = (
         np.median(values, axis=1, keepdims=True) for values in (groups.power, groups.strength, groups.noise)
     )
-    as_strong = (groups.power < _ADDED_POWER * usual) & (groups.power > usual / _ADDED_POWER)
+    as_strong = (groups.power < ADDED_POWER * usual) & (groups.power > usual / ADDED_POWER)
     return np.asarray((as_strong & (groups.strength < 0.25 * strength) & (strength > 4 * noise)).any(axis=1))
 
 

@@ -62,7 +62,8 @@ def without_dc_steps(placement: Placement) -> Array | None:
             places.append(first + _step_place(samples[first:last], before, after, ratio))
         values += dcs
     lengths = np.diff(np.maximum.accumulate([0, *places[1:], len(samples)]))
-    return np.asarray(samples - np.repeat(np.array(values, samples.dtype), lengths))
+    offsets = np.real(values) if np.isrealobj(samples) else np.array(values)
+    return np.asarray(samples - np.repeat(offsets.astype(samples.dtype), lengths))
 
 
 def _measure(placement: Placement) -> _Levels | None:

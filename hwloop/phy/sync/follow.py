@@ -21,6 +21,8 @@ from hwloop.phy.variation import Measured
 
 _LEAST_MARK = 0.003
 """Against the signal. A gap of one sample leaves more."""
+_FADING_SHARE = 0.25
+"""If the power of more of its frames moves, all of a fading batch is taken to fade."""
 _WEAKEST = 0.01
 """A gain is raised to this part of the noise's power, so that dividing by it leaves a number that means something."""
 
@@ -37,7 +39,9 @@ def follow_unsteady(placement: Placement, fading: bool) -> Tracked:
     follower = Follower(groups, pilots, placement.known)
     _remove_dc(placement, groups, follower)
     symbols = placement.demodulate(layout.payload_rows)
-    gaps = continuity(groups, np.full(len(symbols), True) if fading else power_moves(layout, symbols))
+    moves = power_moves(layout, symbols)
+    # Gaps in most frames weaken their pilots as fading does, but move no frame's power.
+    gaps = continuity(groups, moves | (fading and moves.mean() > _FADING_SHARE))
     measured = follower.steady(symbols)
     # Under fading, a jump of the delay that left no mark on the payload was the channel's own.
     gaps = gaps._replace(slip=gaps.slip * follower.marked, suspected_slip=gaps.suspected_slip * follower.marked)

@@ -104,12 +104,18 @@ def _cancel(samples: Array, layout: Layout, stream: Stream, frames: Frames, star
 def _soft_decisions(layout: Layout, frames: Frames, errors: Array) -> Array:
     """The likeliest points, and on the lowest carriers of OFDM their mean given what arrived."""
     points = layout.constellation
-    payload: Array = points.take(detectors.decide(layout, frames.symbols, frames.channel, frames.noise_variance))
+    payload: Array = points.take(detectors.decide(layout, frames.symbols, *frames.measured))
     if layout.modem.alpha < 1:
         return payload
+    # `errors` were measured on the known rows. A symbol that met a fade or interference is less sure than they are.
+    rows = frames.symbols.shape[1]
+    shape = len(payload), len(layout.row_times), layout.modem.carriers
+    noise = np.broadcast_to(frames.variation.steadied_noise(frames.noise_variance), shape)
     for carrier in range(min(_DOUBTFUL_CARRIERS, layout.modem.carriers)):
         distances = power(frames.symbols[..., carrier, None] - frames.channel[:, carrier, None, None] * points)
-        weights = np.exp((distances.min(axis=-1, keepdims=True) - distances) / np.float32(errors[carrier]))
+        usual = noise[:, rows:, carrier].mean(axis=1, keepdims=True)
+        doubt = (errors[carrier] * noise[:, :rows, carrier] / usual).astype(np.float32)
+        weights = np.exp((distances.min(axis=-1, keepdims=True) - distances) / doubt[..., None])
         payload[..., carrier] = weights @ points / weights.sum(axis=-1)
     return payload
 
