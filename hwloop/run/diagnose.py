@@ -54,7 +54,7 @@ def _has_frames(samples: Array, rate_hz: float, waveform: Waveform, stream: Stre
 def _neighbours(waveform: Waveform) -> Iterator[tuple[str, float, Waveform]]:
     """The waveforms that differ from this one by a likely slip."""
     slips: dict[str, list[float]] = {"bandwidth_hz": [waveform.bandwidth_hz / 2]}
-    if waveform.kind == "multicarrier":
+    if waveform.has_subcarriers:
         slips |= {"alpha": [1, 0.9, 0.8, 0.7, 0.6, 0.5], "subcarriers": [2**exponent for exponent in range(3, 11)]}
     table = waveform.model_dump(exclude={"prefix_samples"})
     for key, values in slips.items():

@@ -72,7 +72,7 @@ def _hilbert_taps(waveform: Waveform, image: float) -> Array:
     weight in the fit, which keeps the filter from magnifying the noise there.
     """
     band = waveform.if_cycles + waveform.occupied_hz / waveform.sample_rate_hz * np.linspace(-0.5, 0.5, 1024)
-    longest = (16 if waveform.kind == "single-carrier" else 4) * waveform.oversampling
+    longest = (16 if waveform.is_pulse_shaped else 4) * waveform.oversampling
     for reach in np.unique(np.geomspace(1, longest, 24).round().astype(int)):
         response = 2 * np.sin(2 * np.pi * band[:, None] * np.arange(1, reach + 1))
         ridge = 2 * image * len(band) * np.eye(reach)

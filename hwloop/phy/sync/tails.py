@@ -66,7 +66,7 @@ def without_tails(
 
 def _is_near_dc(layout: Layout) -> bool:
     waveform = layout.waveform
-    if not waveform.is_real or waveform.kind != "multicarrier":
+    if not waveform.is_real or not waveform.has_subcarriers:
         return False
     gap = waveform.if_hz / waveform.occupied_hz - 0.5
     return gap < max(_NEAR_SHARE, _NEAR_CARRIERS / waveform.carriers)
