@@ -157,11 +157,13 @@ def test_dc_that_steps_with_the_gain_costs_next_to_nothing(dc_db, waveform):
     assert tally.bmi_ratio > 0.985
 
 
-@pytest.mark.parametrize("dc", [0.3, 3])
-def test_a_real_band_at_0_hz_survives_dc_that_steps(dc):
+@pytest.mark.parametrize(("dc", "tee"), [(3, False), (0.3, True)])
+def test_a_real_band_at_0_hz_survives_dc_that_steps(dc, tee):
     def information(dc):
         link = MovingLink(12, 26, modulation="16qam", if_hz=0.5e6, oversampling=4).step(6, 1)
         link.dc = dc
+        if tee:
+            link.clean = signal.lfilter(*signal.butter(1, 20e3, "highpass", fs=4e6), link.clean)
         frames = receive(link, link.samples().real.copy())
         assert len(frames.number) == 12
         return bmi(link, frames, detected(link, frames))

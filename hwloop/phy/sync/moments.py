@@ -25,6 +25,10 @@ class Moments:
         self._energy = i_square + q_square
         self.mean: Array = self._first.sum(axis=1) / np.maximum(self._counts.sum(axis=1), 1)
 
+    @property
+    def variance(self) -> Array:
+        return np.asarray(self._energy.sum(axis=1) / np.maximum(self._counts.sum(axis=1), 1) - np.abs(self.mean) ** 2)
+
     def image(self) -> complex:
         """The `w` for which `r - w conj(r)` is proper, or 0 unless the pieces agree that there is one.
 

@@ -92,9 +92,11 @@ class Receiver:
                     preambles = acquire(block, self.layout)
                 preambles = self._distinct(preambles, latest - block.offset, len(block.samples))
                 earliest = max(latest - block.offset + self.layout.length, block.begin)
-                found = self._follow(block, preambles, dropouts, earliest) if len(preambles.start) else None
+                if not len(preambles.start):
+                    continue
+                found, block = self._follow(block, preambles, dropouts, earliest)
                 if found is not None:
-                    again = partial(self._spare()._follow, preambles=preambles, dropouts=dropouts, earliest=earliest)
+                    again = partial(self._follow_again, preambles=preambles, dropouts=dropouts, earliest=earliest)
                     found = without_tails(found, again, block, self.layout, self.stream, self._step)
             if found is not None:
                 latest = found.start[-1] / self._step
@@ -104,11 +106,11 @@ class Receiver:
         """The same as one batch, for a stream that is short."""
         return Frames.joined(list(self.receive(chunks)) or [Frames.none(self.layout)])
 
-    def _spare(self) -> "Receiver":
-        """A copy with evidence of its own, to receive the same frames again."""
+    def _follow_again(self, block: Block, preambles: Preambles, dropouts: Dropouts, earliest: float) -> Frames | None:
+        """The same frames once more, without counting them twice."""
         spare = copy(self)
         spare.evidence = Evidence()
-        return spare
+        return spare._follow(block, preambles, dropouts, earliest)[0]
 
     def _distinct(self, found: Preambles, latest: float, available: int) -> Preambles:
         """Leave out second sightings, and frames that the end of the stream cuts off with no way to tell."""
@@ -126,8 +128,11 @@ class Receiver:
 
     def _follow(
         self, block: Block, preambles: Preambles, dropouts: Dropouts, earliest: float, cleanings: int = _DC_CLEANINGS
-    ) -> Frames | None:
-        """`earliest` is where in the block the last one's frames end. Steps of DC are taken out `cleanings` times."""
+    ) -> tuple[Frames | None, Block]:
+        """The frames, and the block less any steps of DC, which are taken out up to `cleanings` times.
+
+        `earliest` is where in the block the last one's frames end.
+        """
         evidence = self.evidence
         tracker = Tracker(self.layout, block.samples, preambles.start, preambles.cfo)
         clear = preambles.strength > CLEAR_PREAMBLE
@@ -135,7 +140,7 @@ class Receiver:
         foreign = int(np.count_nonzero(legible & clear & ~kept))
         if not kept.any():
             evidence.foreign += foreign
-            return None
+            return None, block
         numbers = numbers[kept]
         if self.stream is None:
             numbers = evidence.intact + evidence.damaged + np.arange(len(numbers))
@@ -158,7 +163,7 @@ class Receiver:
         frames = frames[frames.ok | ~guessed] if guessed.any() else frames
         evidence.intact += int(frames.ok.sum())
         evidence.damaged += int((~frames.ok).sum())
-        return frames
+        return frames, block
 
     def _finish(
         self, block: Block, tracker: Tracker, numbers: Array, survey: Steadiness, more: tuple[Placement, Array] | None

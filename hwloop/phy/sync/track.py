@@ -30,6 +30,8 @@ _MOST_PASSES = 4
 _SETTLED_CELLS, _SETTLED_SHARE = 0.1, 0.9
 """Timing is refined until no row of that share of the frames moves by as much."""
 _LOUDEST_GROUP = 4
+_FAR_DC = 0.5
+"""Against the power of a head. Its own mean stays well below that."""
 
 
 class Tracked(NamedTuple):
@@ -68,6 +70,8 @@ class Tracker(Placement):
         Returns, for all frames as they were: the number, whether it was kept, and whether the header was legible.
         """
         layout = self.layout
+        if stream is not None:
+            self._take_head_dc()
         received = self.demodulate(np.arange(layout.head_rows))
         around = self._advance - self.modem.prefix, self._advance + self.modem.prefix
         numbers = np.zeros(len(received), np.int64)
@@ -88,6 +92,12 @@ class Tracker(Placement):
             if stream is not None and is_far(layout, snr):
                 self._bridge(snr)
         return numbers, kept, legible
+
+    def _take_head_dc(self) -> None:
+        """Where DC steps within a frame, the frame's mean is so far from the head's that the header would drown."""
+        head = Moments(self.samples, self.mixer.reference, self.layout.head_rows * self.modem.row_samples)
+        far = power(head.mean - self.mixer.dc) > _FAR_DC * head.variance
+        self.mixer = replace(self.mixer, dc=np.where(far, head.mean, self.mixer.dc))
 
     def _bridge(self, snr: float) -> None:
         layout = self.layout
