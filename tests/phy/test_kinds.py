@@ -121,6 +121,12 @@ def test_a_sweep_over_kinds_is_imported_again_with_its_bench(tmp_path):
         assert [point.settings.get("waveform.root") for point in capture.points] == [5, None]
 
 
+def test_what_models_hwloops_own_modems_refuses_it(cli):
+    assert "--through-bench" in cli(f"ber sim-awgn {SET}", status=2).stderr
+    cli(f"capture sim-awgn {SET} --frames 10 --out run.h5")
+    assert "a modem of its own" in cli("train receiver run.h5 --model hybrid --out rx.safetensors", status=2).stderr
+
+
 def test_files_of_a_kind_that_is_not_installed_say_so(cli, site):
     cli(f"capture sim-awgn {SET} --frames 2 --out run.h5")
     waveform = hwloop.load_bench("sim-awgn", CHIRPED).waveform
