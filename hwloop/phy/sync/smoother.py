@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 from scipy.linalg import expm, solve_continuous_lyapunov
+from scipy.special import betaln
 
 from hwloop.arrays import Array
 from hwloop.jit import inlined, kernel
@@ -43,10 +44,12 @@ class Smoother:
     def __init__(self, times: Array) -> None:
         gaps, self._kinds = np.unique(np.diff(times, prepend=2 * times[0] - times[1]), return_inverse=True)
         self._gaps = tuple(gaps.tolist())
+        self._long = gaps[self._kinds] > gaps.max() / 2
 
     def likelihood(self, motion: Motion, measured: Array, weights: Array, jumps: Array | None = None) -> float:
         """Its logarithm, less a constant. Without `jumps`, they are put wherever they pay."""
-        return self._run(motion, measured, weights, jumps, smooth=False)[0]
+        total, found, _ = self._run(motion, measured, weights, jumps, smooth=False)
+        return total if jumps is not None else total + _refund(found[:, self._long])
 
     def jumps(self, motion: Motion, measured: Array, weights: Array) -> Array:
         return self._run(motion, measured, weights, None, smooth=False)[1]
@@ -63,6 +66,15 @@ class Smoother:
         series = np.ascontiguousarray(measured, np.complex64), np.ascontiguousarray(weights, np.float64)
         total = _filter(_model(motion, self._gaps), self._kinds, *series, found, jumps is None, smoothed)
         return total, found, smoothed
+
+
+def _refund(jumps: Array) -> float:
+    """Each of the `jumps` was charged as a rare event. Where they are common, they cost only what any rate gives them.
+
+    Between distant pilots, a gain that steps in every frame would otherwise pass for one that fades.
+    """
+    count = np.count_nonzero(jumps)
+    return max(0.0, _JUMP_NATS * count + float(betaln(count + 1, jumps.size - count + 1)))
 
 
 class _Model(NamedTuple):
