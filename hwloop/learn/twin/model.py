@@ -11,8 +11,11 @@ from hwloop.channel.twin import skewed
 from hwloop.learn.twin.curve import ENTRIES, extended, level_span
 from hwloop.learn.twin.samples import Samples
 
-TAIL_TIMES = (8, 16, 32, 64, 128)
+_TAIL_TIMES = (8, 16, 32, 64, 128)
+SLOW_TAIL_TIMES = (256, 512, 1024, 2048, 4096)
 """Time constants, in samples."""
+_SLOW_TAIL_SPAN = 6
+"""How many of its longest time constant a filter lasts."""
 
 
 @dataclass(frozen=True)
@@ -38,11 +41,17 @@ class Size:
     """The taps on each side of the filter on the conjugate before the curve."""
     rx_mirror_reach: int = 0
     """The same in the receiver. It differs from `mirror_delays` only if the carrier turns."""
+    slow_tails: int = 0
+    """How many of `SLOW_TAIL_TIMES` the tails have too."""
+
+    @property
+    def tail_times(self) -> tuple[int, ...]:
+        return _TAIL_TIMES + SLOW_TAIL_TIMES[: self.slow_tails] if self.tails else ()
 
     @property
     def weights(self) -> int:
         """A complex one counts once."""
-        taps = self.phases * (len(self.delays) + self.tails * len(TAIL_TIMES)) + 2 * self.front_reach
+        taps = self.phases * (len(self.delays) + len(self.tail_times)) + 2 * self.front_reach
         mirrors = len(self.mirror_delays) + 2 * (self.front_mirror_reach + self.rx_mirror_reach)
         curve = self.curve_pieces + 1 if self.curve_pieces else 0
         return taps + mirrors + curve + (self.tx_image or self.front_mirror_reach > 0) + self.rx_image + 1
@@ -119,6 +128,16 @@ class Model:
             mirror_taps=mirror_taps if size.mirror_delays else mirror_taps[:0],
         )
         return replace(self, size=size, response=response, rx_mirror=_widened(self.rx_mirror, size.rx_mirror_reach))
+
+    def with_slow_tails(self, count: int) -> "Model":
+        """With a filter that is long enough for them. The tails start afresh, since those so far were cut short."""
+        size = replace(self.size, tails=True, slow_tails=count)
+        response = self.response
+        length = size.centre - response.first + _SLOW_TAIL_SPAN * size.tail_times[-1]
+        free = np.array(sorted(size.delays)) - response.first
+        taps = np.zeros((size.phases, length), response.taps.dtype)
+        taps[:, free] = response.taps[:, free]
+        return replace(self, response=replace(response, taps=taps)).resized(size)
 
     def spanning(self, sent: Array) -> "Model":
         """The same model, with its curve's table laid out for the amplitudes that `sent` gives it."""

@@ -8,7 +8,7 @@ from hwloop.arrays import Array, power
 from hwloop.channel import impairments as impair
 from hwloop.channel.response import Parts, centred
 from hwloop.learn.twin.curve import curve_levels, curve_shapes
-from hwloop.learn.twin.model import TAIL_TIMES, Model
+from hwloop.learn.twin.model import Model
 from hwloop.learn.twin.samples import Samples, gram
 
 _LEAST_DAMPING, _DAMPING_STEP, _DAMPING_TRIES = 1e-6, 20, 6
@@ -131,7 +131,7 @@ class _NormalEquations:
         size, response = self._model.size, self._model.response
         delays = sorted(size.delays)
         since = response.first + np.arange(response.taps.shape[1]) - size.centre
-        tails = [np.exp(-np.abs(since) / time) * (since > 0) / time**0.5 for time in TAIL_TIMES if size.tails]
+        tails = [np.exp(-np.abs(since) / time) * (since > 0) / time**0.5 for time in size.tail_times]
         self._filters = np.array([since == delay - size.centre for delay in delays] + tails, np.float32)
         reach, columns = max(map(abs, delays)), []
         for shaped in self._parts.shaped:

@@ -49,6 +49,11 @@ class Samples:
         is_used[self.train] = is_used[self.validation] = True
         return np.flatnonzero(is_used)
 
+    @property
+    def runs(self) -> list[Array]:
+        """`used`, in unbroken stretches."""
+        return np.split(self.used, np.flatnonzero(np.diff(self.used) > 1) + 1)
+
     def train_error(self, residual: Array) -> float:
         return float(power(residual[self.train]).mean(dtype=float)) + FLOOR
 

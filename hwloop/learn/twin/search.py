@@ -11,8 +11,9 @@ from hwloop.channel.response import Parts, Response
 from hwloop.errors import InputError
 from hwloop.learn.twin.compression import is_credible
 from hwloop.learn.twin.curve import can_fit_curve
-from hwloop.learn.twin.model import Model, Size
+from hwloop.learn.twin.model import SLOW_TAIL_TIMES, Model, Size
 from hwloop.learn.twin.noise import noise_image
+from hwloop.learn.twin.past import decayed
 from hwloop.learn.twin.refine import refine
 from hwloop.learn.twin.samples import FLOOR, Regression, Samples, regress
 
@@ -83,6 +84,7 @@ def grow(model: Model, samples: Samples) -> Model:
         search.climb(_finer_curve, (1, 3, 6) if search.allows(search.model, 3) else (1, 2))
         search.climb(_longer_filter, _FILTER_REACHES)
         search.attempt(replace(search.model.size, tails=True))
+        search.add_slow_tails()
         search.put_filter_first()
         if search.model.size.curve_pieces >= 3:
             search.climb(_finer_curve, (12, 24, 48))
@@ -195,6 +197,19 @@ class _Search:
         # What helped may have been the fuller filter alone.
         straight = replace(self.model.response, curve=self.model.response.curve[:0])
         self._offer_equal(replace(self.model, size=replace(self.model.size, curve_pieces=0), response=straight))
+
+    def add_slow_tails(self) -> None:
+        """AC coupling with a very low corner. Whether its decays would help is quicker to see than to fit."""
+        samples = self._samples
+        sent = samples.sent - samples.sent.mean()
+        times = [time for time in SLOW_TAIL_TIMES if time <= len(sent) / 4]
+        if len(times) <= self.model.size.slow_tails:
+            return
+        delay = np.array([self.model.size.centre])
+        decays = [(decayed(sent, time), delay) for time in times]
+        if regress(samples, self._residual, decays).error < self.validation_error * (1 - _WORTHWHILE):
+            for count in range(self.model.size.slow_tails + 1, len(times) + 1):
+                self.offer(self.model.with_slow_tails(count))
 
     def drop_idle_taps(self) -> None:
         """The filter grows in runs of taps, some of which only stood in for parts that came later."""

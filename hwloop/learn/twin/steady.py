@@ -11,6 +11,7 @@ from hwloop.learn.twin import search, terms
 from hwloop.learn.twin.drift import Drift, follow_gain
 from hwloop.learn.twin.jitter import Readings, follow_jitter, noise_part
 from hwloop.learn.twin.model import Model
+from hwloop.learn.twin.past import has_past, without_past
 from hwloop.learn.twin.refine import refine
 from hwloop.learn.twin.samples import Samples
 
@@ -21,6 +22,7 @@ _PULSE_REACH = 16
 _JITTER_BLOCK = 2
 _HARMLESS_JITTER = 0.1
 """Of the other errors."""
+_PAST_MATTERS = 0.95
 _SEARCHES = 2
 _SETTLING_ROUNDS = 20
 _SETTLED = 0.002
@@ -39,8 +41,20 @@ class Fit(NamedTuple):
 
 
 def fit_steady(recorded: Samples) -> Fit:
-    """A gain moves only if the whole model cannot explain it, since compression too changes it with the level."""
+    """What belongs to the recording and not to the link is taken out: a moving gain, and the decay of its past."""
     steady = _at_one_gain(recorded)
+    fit = _with_drift(steady, recorded)
+    if not has_past(steady.model, steady.samples):
+        return fit
+    # The first model was bent to imitate the decay, and the second measures it far better.
+    rested = without_past(search.linear_model(recorded, _ECHO_REACH), recorded)
+    rested = without_past(search.grow(search.linear_model(rested, _ECHO_REACH), rested), rested)
+    from_rest = _with_drift(_at_one_gain(rested), rested)
+    return from_rest if from_rest.error < _PAST_MATTERS * fit.error else fit
+
+
+def _with_drift(steady: Fit, recorded: Samples) -> Fit:
+    """A gain moves only if the whole model cannot explain it, since compression too changes it with the level."""
     recorded = replace(recorded, train=steady.samples.train, validation=steady.samples.validation)
     drift = follow_gain(recorded, _predicted(steady.model, steady.samples))
     if drift is None:
@@ -123,7 +137,7 @@ def _without_jitter(fit: Fit) -> Fit:
     if samples.is_real:
         return fit
     used = samples.used
-    runs = np.split(used, np.flatnonzero(np.diff(used) > 1) + 1)
+    runs = samples.runs
     expected = model.arriving(samples.sent)
     expected -= expected.mean()
     received = samples.rerotated(samples.received)

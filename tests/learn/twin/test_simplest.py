@@ -65,6 +65,24 @@ def test_the_dc_of_a_sent_signal_is_neither_snr_nor_bandwidth(rng, bias):
     assert figures.weights < 10
 
 
+@pytest.mark.parametrize(
+    ("pole", "bias", "cut"),
+    [(0.995, 0, 0), (0.998, 0, 0), (0.9997, 0, 0), (0.999, 0, 5000), (0.999, 1, 0)],
+    ids=["200 samples", "500 samples", "3,300 samples", "cut from a stream", "a bias is switched on"],
+)
+def test_slow_ac_coupling_is_not_noise(rng, pole, bias, cut):
+    def link(sent):
+        return signal.lfilter([1, -1], [1, -pole], sent)
+
+    sent = pam(rng, 20000, 4) + bias
+    received = link(sent) + 10 ** (-45 / 20) * rng.standard_normal(len(sent))
+    twin = fit_twin(sent[cut:], received[cut:])
+    assert twin.figures.snr_db == pytest.approx(45, abs=0.5)
+    assert (twin.figures.distortion_db, twin.figures.gain_drift_db) == (None, 0)
+    probe = pam(rng, 20000, 4) + bias
+    assert decibels((twin.predict(probe) - link(probe))[10000:], link(probe)) < -45
+
+
 def test_nor_is_a_carrier(rng):
     data = gaussian(rng, 20000)
     sent = data + 2 * np.exp(0.7j * np.arange(len(data)))
