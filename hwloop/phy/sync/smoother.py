@@ -19,7 +19,7 @@ _DYNAMICS = np.array([[0, 1, 0], [0, 0, 1], [-0.327, -1.022, -0.738]])
 _JUMP_NATS = 7.0
 """By how much a jump must raise the likelihood."""
 _JUMP_VARIANCE = 0.25
-"""Against the state's own."""
+"""Against the state's own. A larger jump is taken to be as large as it looks."""
 _MOST_WEIGHT = 1e9
 
 Number = TypeVar("Number", float, complex)
@@ -114,9 +114,12 @@ def _filter(
             size = surprise.real**2 + surprise.imag**2
             if not len(smoothed):
                 cost = _cost(size, doubt[0][0], weight)
-                if find_jumps and node and cost > _JUMP_NATS:
-                    jumps[frame, node] = cost > _JUMP_NATS + _cost(size, doubt[0][0] + _JUMP_VARIANCE, weight)
-                total -= _JUMP_NATS + _cost(size, doubt[0][0] + _JUMP_VARIANCE, weight) if jumps[frame, node] else cost
+                if jumps[frame, node] or (find_jumps and node and cost > _JUMP_NATS):
+                    with_jump = _JUMP_NATS + _cost(size, doubt[0][0] + max(_JUMP_VARIANCE, size), weight)
+                    if not find_jumps or with_jump < cost:
+                        jumps[frame, node] = True
+                        cost = with_jump
+                total -= cost
             if jumps[frame, node]:
                 doubt = _sum(doubt, settled, _JUMP_VARIANCE)
             reach = doubt[0]
