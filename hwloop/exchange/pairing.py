@@ -22,7 +22,7 @@ from hwloop.run.pair_rows import begin_pairs, describe_sent, pair_rows, store_se
 log = logging.getLogger("hwloop")
 
 _LOOK_BACK = 2**19
-"""Sent samples, beyond one repeat, by which the search may go back."""
+"""Sent samples, beyond two repeats, by which the search may go back."""
 _BATCH_SAMPLES = 2**17
 _MOST_RATIO = 1000
 
@@ -78,6 +78,7 @@ def store_pairs(
         search = _search(point, sent.samples, sent, is_real)
         repeats = search.repeats()
         first = next(repeats, None)
+        is_whole = first is not None
         # All the points share what was sent, so only a lone one may keep a part of it.
         if first is None and len(points) == 1 and (part := search.part()):
             kept, first = part
@@ -87,8 +88,9 @@ def store_pairs(
                     "so the pair is that part."
                 )
             sent = replace(sent, samples=kept)
-        _store_point(writer, point, sent, is_real, chain([first] if first else [], repeats), advance)
-        problems.append(None if first else _why_absent(point, sent, is_real))
+        found = _store_point(writer, point, sent, is_real, chain([first] if first else [], repeats), advance)
+        writer.append({}, frames_sent=found + (search.lost if is_whole else 0))
+        problems.append(None if first else _why_absent(point, sent, is_real, search.lost))
         writer.append({}, **{"status": DONE} if first else {"status": DEAD, "problem": problems[-1]})
     writer.describe(**describe_sent(sent))
     store_sent(writer, sent)
@@ -97,7 +99,7 @@ def store_pairs(
 
 def _search(point: PointImport, samples: Array, sent: Sent, is_real: bool) -> Unmarked:
     ratio = point.rate_hz / (sent.rate_hz or point.rate_hz)
-    tape = _Tape(point.recording, int((len(samples) + _LOOK_BACK) * ratio))
+    tape = _Tape(point.recording, int((2 * len(samples) + _LOOK_BACK) * ratio))
     return Unmarked(samples, tape, ratio, is_real=is_real)
 
 
@@ -108,7 +110,8 @@ def _store_point(
     is_real: bool,
     repeats: Iterator[Repeat],
     advance: Callable[[int], None],
-) -> None:
+) -> int:
+    """Returns the number of repeats."""
     length = len(sent.samples)
     begin_pairs(
         writer,
@@ -129,10 +132,16 @@ def _store_point(
         writer.append({"rx_samples": chunk})
         clipped += rows.clipped_samples(chunk)
         advance(len(chunk))
-    writer.append({"bursts": rows.burst_row(0, point.recording.length, rx_clipped=clipped)}, frames_sent=found)
+    writer.append({"bursts": rows.burst_row(0, point.recording.length, rx_clipped=clipped)})
+    return found
 
 
-def _why_absent(point: PointImport, sent: Sent, is_real: bool) -> str:
+def _why_absent(point: PointImport, sent: Sent, is_real: bool, broken: int) -> str:
+    if broken:
+        return (
+            f"The samples of {sent.name} do not appear in the recording whole, though parts of them do. The recorder "
+            "may have dropped samples, or the files may share only a part, such as a preamble."
+        )
     if not sent.is_real and not any(chunk.imag.any() for chunk in point.recording.chunks()):
         cause = "They are complex, and the recording is real. If it has I and Q as two channels, give --channel I,Q."
     elif not sent.is_real and next(_search(point, sent.samples.conj(), sent, is_real).repeats(), None):

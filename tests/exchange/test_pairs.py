@@ -94,3 +94,15 @@ def test_memory_does_not_grow_with_the_recording(tmp_path, rng):
         tracemalloc.stop()
         assert summary.points[0].frames_found == repeats
     assert peaks[1] < peaks[0] + 8 * 2**17 * 24
+
+
+def test_a_loop_with_a_gap_counts_as_lost_and_alone_is_refused(tmp_path, rng):
+    sent = band_noise(rng, 8000, 0.4)
+    recording, out = tmp_path / "recording.npy", tmp_path / "run.h5"
+    np.save(recording, np.delete(channel(sent, rng, noise=4e-5), slice(4000, 4005)))
+    with pytest.raises(hwloop.LinkError, match="may have dropped samples"):
+        hwloop.import_recording(recording, out, sent=sent)
+    np.save(recording, np.delete(channel(np.tile(sent, 4), rng, noise=4e-5), slice(12_000, 12_005)))
+    (point,) = hwloop.import_recording(recording, out, sent=sent).points
+    assert (point.frames_sent, point.frames_found, point.frames_lost) == (4, 3, 1)
+    assert point.nmse_db == pytest.approx(-30, abs=0.2)

@@ -186,3 +186,42 @@ def test_figures_against_closed_forms(rng):
     assert figures.aclr_db(figures.spectrum(spilling), band, is_real=False) == pytest.approx(-20, abs=0.2)
     assert figures.aclr_db(figures.spectrum(sent), (-0.25, 0.25), is_real=False) is None
     assert figures.papr_db(waveform("two tones", rng)) == pytest.approx(3.01, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("before", "active", "after"), [(0, 2000, 18_000), (2000, 1000, 2000), (9000, 150, 9000), (0, 64, 0)]
+)
+@pytest.mark.parametrize("floor", [0, 1e-5])
+def test_a_short_packet_keeps_its_carrier_offset_whatever_silence_is_around_it(rng, before, active, after, floor):
+    sent = np.pad(band_noise(rng, active), (before, after))
+    sent += floor * band_noise(rng, len(sent))
+    recording = channel(np.tile(sent, 3), rng, noise=4e-5, delay=700.4, cfo=1e-3)
+    search = Unmarked(sent, recording, 1.0, is_real=False)
+    repeats = list(search.repeats())
+    assert (len(repeats), search.lost) == (3, 0)
+    for placement, received in repeats:
+        assert placement.cfo == pytest.approx(1e-3, rel=0.15)
+        assert error_db(sent[before:][:active], received[before:][:active], 4e-5) < 2
+
+
+@pytest.mark.parametrize("place", [9000, 12_000, 15_300])
+@pytest.mark.parametrize("dropped", [1, 5, 500])
+def test_a_loop_from_which_samples_were_dropped_is_lost(rng, place, dropped):
+    sent = band_noise(rng, 8000, 0.4)
+    recording = np.delete(channel(np.tile(sent, 4), rng, noise=4e-5, delay=0.4), slice(place, place + dropped))
+    search = Unmarked(sent, recording, 1.0, is_real=False)
+    repeats = list(search.repeats())
+    assert (len(repeats), search.lost) == (3, 1)
+    for placement, received in repeats:
+        assert abs(placement.clock) < 1e-6
+        assert error_db(sent, received, 4e-5) < 0.5
+
+
+@pytest.mark.parametrize(("ppm", "gap"), [(40, 0), (0, 0), (0, 1), (-15, 0)])
+def test_loops_give_the_clock_under_a_strong_echo(rng, ppm, gap):
+    sent = band_noise(rng, 8000, 0.4)
+    played = np.tile(np.pad(sent, (0, gap)), 5)
+    recording = channel(played, rng, noise=1e-6, delay=700.4, cfo=2e-3, ppm=ppm, taps=[1, *[0] * 59, 0.9j])
+    search = Unmarked(sent, recording, 1.0, is_real=False)
+    assert [1e6 * placement.clock for placement, _ in search.repeats()] == pytest.approx([ppm] * 5, abs=2)
+    assert not search.lost

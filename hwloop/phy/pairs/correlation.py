@@ -17,6 +17,7 @@ _AS_GOOD = 0.7
 _WEAK, _PROMINENT = 0.02, 14.0
 """A peak is worth testing if it explains the first part of the power, or is the second times the mean."""
 _EVEN = 0.1
+_FEW = 256
 _QUIETEST = 1e-4
 _FINE = 4
 """Lags tried to a sample. A real signal's correlation can swing from one sign to the other within one."""
@@ -65,12 +66,30 @@ def _derivatives(bins: int) -> tuple[Array, Array]:
 
 def evidence(value: Array, received: Array, sent: Array) -> Array:
     """How unlikely correlations `value` are by chance, as minus the logarithm, given both spectra `(rows, bins)`."""
-    received, sent = power(received).astype(float), power(sent).astype(float)
-    energies = received.sum(axis=-1) * sent.sum(axis=-1) + 1e-300
-    explained = np.minimum(power(value) / energies, 1 - 1e-6)
-    freedom = energies / ((received * sent).sum(axis=-1) + 1e-300)
+    explained, freedom = _explained(value, received, sent)
     unlikeliness: Array = -np.maximum(freedom - 1, 0) * np.log1p(-explained)
     return unlikeliness + np.where(explained > _ALL_BUT_EQUAL, _SURE, 0)
+
+
+def delay_errors(peaks: Peaks, received: Array, sent: Array) -> Array:
+    """About the standard deviation of each delay, if all that its peak leaves unexplained is like noise."""
+    explained, freedom = _explained(peaks.value, received, sent)
+    curvature = peaks.sharpness / (np.abs(peaks.value) + TINY)
+    errors: Array = np.sqrt((1 - explained) / (explained * freedom * curvature + 1e-12))
+    return errors
+
+
+def is_within(piece: Array, there: Array) -> bool:
+    """Whether samples that are aligned with `piece` surely hold some of it."""
+    received, sent = fft.fft(_centred(there)), fft.fft(_centred(piece))
+    return bool(evidence(np.asarray(np.vdot(sent, received)), received, sent) >= _SURE)
+
+
+def _explained(value: Array, received: Array, sent: Array) -> tuple[Array, Array]:
+    """The part of the power that correlations `value` explain, and their degrees of freedom."""
+    received, sent = power(received).astype(float), power(sent).astype(float)
+    energies = received.sum(axis=-1) * sent.sum(axis=-1) + 1e-300
+    return np.minimum(power(value) / energies, 1 - 1e-6), energies / ((received * sent).sum(axis=-1) + 1e-300)
 
 
 class Match(NamedTuple):
@@ -152,7 +171,9 @@ def _match(piece: Array, window: Array, place: int, is_real: bool) -> Match:
     there = there * phasor(-cfo * np.arange(len(piece)))
     received, sent = fft.fft(there), fft.fft(piece)
     value = np.vdot(sent, received)
-    return Match(place, cfo, complex(value), float(evidence(np.asarray(value), received, sent)))
+    # Few samples have no evidence to spare for what a delay of part of a sample takes from it.
+    best = find_peaks((received * sent.conj())[None], 1).value[0] if len(piece) <= _FEW else value
+    return Match(place, cfo, complex(value), float(evidence(np.asarray(best), received, sent)))
 
 
 def _strongest_frequency(signal: Array) -> float:

@@ -49,8 +49,9 @@ class Placement:
         """Later by that many sent samples."""
         return replace(self, start=self.at(samples))
 
-    def with_step(self, step: float) -> "Placement":
-        return replace(self, clock=self.ratio / step - 1)
+    def with_step(self, step: float, fixed: float = 0.0) -> "Placement":
+        """The sent sample `fixed` stays where it is."""
+        return replace(self, start=self.start + fixed * (self.step - step), clock=self.ratio / step - 1)
 
     def read_blocks(self, recording: Recorded, firsts: Array, count: int) -> Array:
         """`(len(firsts), count)`: what arrived for the sent samples from each of `firsts` on.

@@ -37,18 +37,26 @@ class Unmarked:
         self._follower = Follower(sent, self._phase)
         self._sightings: list[tuple[Placement, slice]] = []
         """Where pieces were seen whose repeats the recording's ends cut."""
+        self.lost = 0
+        """How many repeats `repeats` has seen and left out, other than those that the recording's ends cut."""
 
     def repeats(self) -> Iterator[Repeat]:
         """Each whole repeat, whether they are back to back or apart."""
+        most_lost = 0
         for piece in self._pieces():
+            self.lost = 0
             found = (Repeat(place, place.read(self._recording, len(self.sent))) for place in self._placements(piece))
             if not (first_two := list(islice(found, 2))):
+                most_lost = max(most_lost, self.lost)
                 continue
             usual = np.max([_strengths(self.sent, repeat.received) for repeat in first_two], axis=0)
             for repeat in chain(first_two, found):
-                if not _is_cut_short(_strengths(self.sent, repeat.received), usual):
+                if _is_cut_short(_strengths(self.sent, repeat.received), usual):
+                    self.lost += 1
+                else:
                     yield self._phase.turn(repeat, self.sent)
             return
+        self.lost = most_lost
 
     def part(self) -> tuple[Array, Repeat] | None:
         """Where `repeats` found none: the most of the sent samples that the recording holds, and what came of them.
@@ -108,6 +116,8 @@ class Unmarked:
     def _placements(self, piece: slice) -> Iterator[Placement]:
         length = len(self.sent)
         cursor = 0.0
+        counted = -math.inf
+        broken: list[Placement] = []
         wanted = Piece(self.sent[piece], is_real=self._phase.is_real, period=length)
         while (rough := self._search(wanted, piece.start, cursor)) is not None:
             cursor = rough.at(piece.start + max(1, (piece.stop - piece.start) // 2))
@@ -118,16 +128,62 @@ class Unmarked:
             if placement is None or not self._fits(placement, _OVERHANG):
                 if not self._fits(rough, -length / 500) and len(self._sightings) < 16:
                     self._sightings.append((rough, piece))
+                if placement is None and self._fits(rough, _OVERHANG):
+                    broken.append(rough)
                 continue
-            first, count = placement, 0
-            while placement is not None and self._fits(placement, _OVERHANG):
-                yield placement
-                cursor = placement.at(piece.start + length - min(length // 4, 16))
-                # Repeats that follow each other without a gap measure the clock over a longer time than any one does.
-                if count and abs((placement.start - first.start) / count - length * placement.step) < _SAME_PLACE:
-                    placement = placement.with_step((placement.start - first.start) / (count * length))
-                count += 1
-                placement = self._follower.check(self._recording, placement.moved(length))
+            self._count_lost(broken + self._beside(placement, -1), counted, placement.start)
+            for last in self._run(placement):
+                yield last
+            counted = last.start
+            broken = self._beside(last, 1)
+            # If its end was dropped, the next one starts early.
+            is_ended = self._follower.holds_end(self._recording, last, -1, 1 / 8)
+            early = min(length // 4, 16) if is_ended else length // 4
+            cursor = last.at(piece.start + length - early)
+        self._count_lost(broken, counted, math.inf)
+
+    def _beside(self, placement: Placement, side: int) -> list[Placement]:
+        """The repeat just before, for a `side` of -1, or just after, for 1, if at least its nearer end is there."""
+        due = placement.moved(side * len(self.sent))
+        is_there = self._fits(due, _OVERHANG) and self._follower.holds_end(self._recording, due, min(side, 0))
+        return [due] if is_there else []
+
+    def _count_lost(self, broken: list[Placement], earlier: float, later: float) -> None:
+        """`broken` were seen between the whole repeats that start at `earlier` and `later`, some more than once."""
+        apart = 0.75 * len(self.sent) * self._ratio
+        for start in sorted(placement.start for placement in broken):
+            if earlier + apart <= start <= later - apart / 3:
+                self.lost += 1
+                earlier = start
+
+    def _run(self, first: Placement) -> Iterator[Placement]:
+        """That repeat, and those that follow it with little or no gap.
+
+        Repeats that have no gap measure the clock over a longer time than any one does.
+        """
+        length = len(self.sent)
+        middle = self._follower.middle
+        placement = self._next(first)
+        if placement is not None and (step := self._follower.loop_step(self._recording, first, placement)):
+            first = first.with_step(step, middle)
+            first = (self._follower.check(self._recording, first) or first).with_step(step, middle)
+            placement = self._next(first)
+        yield first
+        earlier = first
+        count = 1
+        while placement is not None:
+            spacing = (placement.at(middle) - first.at(middle)) / count
+            misses = [abs(spacing - length * known.step) for known in (placement, earlier)]
+            if misses[0] > 1e-6 and min(misses) < _SAME_PLACE:
+                placement = placement.with_step(spacing / length, middle)
+            yield placement
+            earlier = placement
+            count += 1
+            placement = self._next(placement)
+
+    def _next(self, placement: Placement) -> Placement | None:
+        following = self._follower.check(self._recording, placement.moved(len(self.sent)))
+        return following if following is not None and self._fits(following, _OVERHANG) else None
 
     def _fits(self, placement: Placement, overhang: float) -> bool:
         slack = overhang * placement.step
