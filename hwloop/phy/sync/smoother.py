@@ -19,7 +19,10 @@ _DYNAMICS = np.array([[0, 1, 0], [0, 0, 1], [-0.327, -1.022, -0.738]])
 _JUMP_NATS = 7.0
 """By how much a jump must raise the likelihood."""
 _JUMP_VARIANCE = 0.25
-"""Against the state's own. A larger jump is taken to be as large as it looks."""
+"""Against the state's own."""
+_LARGE_JUMP_VARIANCE = 2.0
+_LARGE_JUMP_NATS = 1.5
+"""By how much less likely a large jump is, such as one of 20 dB."""
 _MOST_WEIGHT = 1e9
 
 Number = TypeVar("Number", float, complex)
@@ -115,7 +118,7 @@ def _filter(
             if not len(smoothed):
                 cost = _cost(size, doubt[0][0], weight)
                 if jumps[frame, node] or (find_jumps and node and cost > _JUMP_NATS):
-                    with_jump = _JUMP_NATS + _cost(size, doubt[0][0] + max(_JUMP_VARIANCE, size), weight)
+                    with_jump = _jump_cost(size, doubt[0][0], weight)
                     if not find_jumps or with_jump < cost:
                         jumps[frame, node] = True
                         cost = with_jump
@@ -149,6 +152,13 @@ def _cost(size: float, variance: float, weight: float) -> float:
     """Of a surprise whose square is `size`, in a measurement of a value that was known to that `variance`."""
     widening = 1 + weight * max(variance, 0.0)
     return float(size * weight / widening + np.log(widening))
+
+
+@inlined
+def _jump_cost(size: float, variance: float, weight: float) -> float:
+    """The same if a jump came just before the measurement."""
+    large = _LARGE_JUMP_NATS + _cost(size, variance + _LARGE_JUMP_VARIANCE, weight)
+    return _JUMP_NATS + min(_cost(size, variance + _JUMP_VARIANCE, weight), large)
 
 
 @inlined
