@@ -34,11 +34,17 @@ class _Levels(NamedTuple):
     strength_weights: Array
 
 
+def dc_may_step(placement: Placement, groups: KnownGroups) -> bool:
+    """A quick look at the `groups` of `placement`, which spares most links the work of `without_dc_steps`."""
+    shape = placement.unit_dc(placement.layout.known_rows).reshape(groups.residual.shape)
+    energy = groups.spare * np.vecdot(shape, shape).real + TINY
+    weights = placement.layout.modem.alpha * energy / groups.noise
+    return bool(_changes(np.vecdot(shape, groups.residual) / energy, weights).any())
+
+
 def without_dc_steps(placement: Placement) -> Array | None:
     """The samples of `placement` less their DC, or None unless it steps within one of the frames."""
     levels = _measure(placement)
-    if levels is None:
-        return None
     by_frame = [_Levels(*rows) for rows in zip(*levels, strict=True)]
     changing = _changes(levels.dc, levels.weights)
     whole = [0, levels.dc.shape[1]]
@@ -66,8 +72,8 @@ def without_dc_steps(placement: Placement) -> Array | None:
     return np.asarray(samples - np.repeat(offsets.astype(samples.dtype), lengths))
 
 
-def _measure(placement: Placement) -> _Levels | None:
-    """Each known group's DC, fitted together with its own channel. None if no frame's DC changes."""
+def _measure(placement: Placement) -> _Levels:
+    """Each known group's DC, fitted together with its own channel."""
     layout, known = placement.layout, placement.known
     pilots = placement.demodulate(layout.known_rows)
     groups = KnownGroups(layout, pilots, known)
@@ -77,8 +83,6 @@ def _measure(placement: Placement) -> _Levels | None:
     energy = np.vecdot(distinct, distinct).real + TINY
     dc = np.vecdot(distinct, groups.residual) / energy
     dc = dc.real if np.isrealobj(placement.samples) else dc
-    if not _changes(dc, energy / groups.noise).any():
-        return None
     groups = KnownGroups(layout, pilots - np.repeat(dc, layout.group_rows, axis=1)[..., None] * shape, known)
     variance = 2 * groups.noise / (layout.modem.alpha * groups.values * groups.strength)
     return _Levels(

@@ -10,6 +10,7 @@ from hwloop.phy.layout import Layout
 from hwloop.phy.sync import echoes
 from hwloop.phy.sync.compare import Comparison
 from hwloop.phy.sync.continuity import continuity
+from hwloop.phy.sync.dc_steps import dc_may_step
 from hwloop.phy.sync.decisions import follow_decisions
 from hwloop.phy.sync.groups import KnownGroups
 from hwloop.phy.sync.moving import MovingChannel
@@ -36,6 +37,7 @@ def follow_unsteady(placement: Placement, fading: bool) -> Tracked:
         placement.origin = placement.origin + np.average(groups.lag.real, 1, groups.strength / groups.noise)
         pilots = placement.demodulate(layout.known_rows)
         groups = KnownGroups(layout, pilots, placement.known)
+    may_step = dc_may_step(placement, groups)
     follower = Follower(groups, pilots, placement.known)
     _remove_dc(placement, groups, follower)
     symbols = placement.demodulate(layout.payload_rows)
@@ -45,7 +47,7 @@ def follow_unsteady(placement: Placement, fading: bool) -> Tracked:
     measured = follower.steady(symbols)
     # Under fading, a jump of the delay that left no mark on the payload was the channel's own.
     gaps = gaps._replace(slip=gaps.slip * follower.marked, suspected_slip=gaps.suspected_slip * follower.marked)
-    return Tracked(symbols, pilots, *measured, placement.starts(groups.clearest), gaps)
+    return Tracked(symbols, pilots, *measured, placement.starts(groups.clearest), gaps, may_step)
 
 
 class Follower:

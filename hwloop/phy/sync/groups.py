@@ -38,8 +38,9 @@ class KnownGroups:
             residual = self._without_lag(known, residual)
         self.residual = residual.reshape(*shape, -1)
         """What each group's own channel leaves of its values."""
-        spare = max(1 - fitted / (modem.alpha * self.values), 1 / 8)
-        self.noise = mean_power(residual).reshape(shape) / spare + 1e-10 * self.power.mean() + TINY
+        self.spare = max(1 - fitted / (modem.alpha * self.values), 1 / 8)
+        """The part of the noise that it leaves."""
+        self.noise = mean_power(residual).reshape(shape) / self.spare + 1e-10 * self.power.mean() + TINY
         # A single carrier that is a whole symbol late looks in part like a lag, though none of it is in place.
         shown = power(self.gains[..., 0]) if modem.carriers == 1 else modem.alpha * (self.power - self.noise)
         self.strength = np.maximum(shown, 1e-3 * self.noise)

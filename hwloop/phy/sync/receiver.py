@@ -147,15 +147,15 @@ class Receiver:
         tracker.refine(self.options.undo_rx_imbalance and not self.layout.waveform.is_real)
         survey = tracker.survey(numbers)
         more = None if self.stream is None else missing_frames(tracker, self.stream, numbers, earliest, block.end)
-        if cleanings and survey.unsteady.any():
-            cleaned = without_dc_steps(tracker if more is None else tracker.joined(more[0]))
-            if cleaned is not None:
-                return self._follow(replace(block, samples=cleaned), preambles, dropouts, earliest, cleanings - 1)
-        evidence.foreign += foreign
         if more is None and not survey.unsteady.any():
             frames, guessed = self._frames(block, tracker, tracker.finish(), numbers), np.zeros(len(numbers), bool)
         else:
-            frames, guessed = self._finish(block, tracker, numbers, survey, more)
+            frames, guessed, dc_may_step = self._finish(block, tracker, numbers, survey, more)
+            if cleanings and dc_may_step:
+                cleaned = without_dc_steps(tracker if more is None else tracker.joined(more[0]))
+                if cleaned is not None:
+                    return self._follow(replace(block, samples=cleaned), preambles, dropouts, earliest, cleanings - 1)
+        evidence.foreign += foreign
 
         first_row, last_row = (frames.start + time * self._step for time in self.layout.row_times[[0, -1]])
         frames = replace(frames, ok=frames.ok & ~dropouts.within(first_row, last_row))
@@ -167,8 +167,8 @@ class Receiver:
 
     def _finish(
         self, block: Block, tracker: Tracker, numbers: Array, survey: Steadiness, more: tuple[Placement, Array] | None
-    ) -> tuple[Frames, Array]:
-        """Steady frames, unsteady ones and any `more` in order of time, and which of them are the `more`."""
+    ) -> tuple[Frames, Array, bool]:
+        """Steady frames, unsteady ones and any `more` in order of time; which are the `more`; and if DC may step."""
         parts, tracked = [], []
         if not survey.unsteady.all():
             steady = tracker[~survey.unsteady]
@@ -186,7 +186,7 @@ class Receiver:
         columns = zip(*(part.continuity for part in tracked), strict=True)
         doubts = Continuity(*(np.concatenate(column)[order] for column in columns))
         whole = cleared(self.layout, frames, starts[order], doubts, len(block.samples), survey.fading)
-        return replace(frames, ok=frames.ok & whole), order >= len(numbers)
+        return replace(frames, ok=frames.ok & whole), order >= len(numbers), tracked[-1].dc_may_step
 
     def _frames(self, block: Block, tracker: Placement, tracked: Tracked, numbers: Array) -> Frames:
         waveform = self.layout.waveform

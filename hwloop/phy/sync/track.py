@@ -47,6 +47,7 @@ class Tracked(NamedTuple):
     starts: Array
     """On the strongest path, in samples of the block."""
     continuity: Continuity
+    dc_may_step: bool = False
 
 
 class Tracker(Placement):
