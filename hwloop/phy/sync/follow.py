@@ -10,6 +10,7 @@ from hwloop.phy.layout import Layout
 from hwloop.phy.sync import echoes
 from hwloop.phy.sync.compare import Comparison
 from hwloop.phy.sync.continuity import continuity
+from hwloop.phy.sync.dc import DcFit
 from hwloop.phy.sync.dc_steps import dc_may_step
 from hwloop.phy.sync.decisions import follow_decisions
 from hwloop.phy.sync.groups import KnownGroups
@@ -24,6 +25,7 @@ _LEAST_MARK = 0.003
 """Against the signal. A gap of one sample leaves more."""
 _FADING_SHARE = 0.25
 """If the power of more of its frames moves, all of a fading batch is taken to fade."""
+_MOST_DC_ROUNDS = 4
 _WEAKEST = 0.01
 """A gain is raised to this part of the noise's power, so that dividing by it leaves a number that means something."""
 
@@ -37,9 +39,13 @@ def follow_unsteady(placement: Placement, fading: bool) -> Tracked:
         placement.origin = placement.origin + np.average(groups.lag.real, 1, groups.strength / groups.noise)
         pilots = placement.demodulate(layout.known_rows)
         groups = KnownGroups(layout, pilots, placement.known)
+    else:
+        groups = _without_most_dc(placement, groups, pilots)
     may_step = dc_may_step(placement, groups)
     follower = Follower(groups, pilots, placement.known)
-    _remove_dc(placement, groups, follower)
+    fit = _fit_dc(placement, groups, follower.residual, follower.channel.count)
+    fit.remove_from(follower.residual)
+    fit.remove_from(follower.pilots)
     symbols = placement.demodulate(layout.payload_rows)
     moves = power_moves(layout, symbols)
     # Gaps in most frames weaken their pilots as fading does, but move no frame's power.
@@ -86,15 +92,29 @@ class Follower:
         return Measured(channel, mean, replace(factors, channel_change=change if moving.moves.any() else None))
 
 
-def _remove_dc(placement: Placement, groups: KnownGroups, follower: Follower) -> None:
+def _without_most_dc(placement: Placement, groups: KnownGroups, pilots: Array) -> KnownGroups:
+    """Take DC out of the `pilots` in place, until what is left is under the noise, and measure their groups again.
+
+    The channel's shapes would otherwise learn the carriers that DC leaks into, and hide it from any later fit.
+    """
+    for _ in range(_MOST_DC_ROUNDS):
+        before = pilots[:, 0].copy()
+        # The gains took up a part of the DC, which the division makes up for.
+        unexplained = groups.residual.reshape(pilots.shape) / np.float32(groups.spare)
+        _fit_dc(placement, groups, unexplained, 0).remove_from(pilots)
+        if np.mean(power(pilots[:, 0] - before).sum(axis=1) / np.median(groups.noise, axis=1)) < 1:
+            break
+        groups = KnownGroups(placement.layout, pilots, placement.known)
+    return groups
+
+
+def _fit_dc(placement: Placement, groups: KnownGroups, residual: Array, fitted: int) -> DcFit:
     """What is left of DC is fitted as on a steady link with the same residual, less that of the noisiest groups."""
     layout, gains = placement.layout, groups.clearest
     clean = np.minimum(np.median(groups.noise, axis=1, keepdims=True) * 2 / groups.noise, 1).astype(np.float32)
     steady = layout.modem.correlate(placement.known * gains[:, None])
-    steady += follower.residual * np.repeat(clean, layout.group_rows, axis=1)[..., None]
-    fit = placement.follow_dc(Comparison(layout, steady, placement.known, gains, follower.channel.count))
-    fit.remove_from(follower.residual)
-    fit.remove_from(follower.pilots)
+    steady += residual * np.repeat(clean, layout.group_rows, axis=1)[..., None]
+    return placement.follow_dc(Comparison(layout, steady, placement.known, gains, fitted))
 
 
 def _usual_channel(gains: Array, known_gains: Array, symbols: int) -> Array:
