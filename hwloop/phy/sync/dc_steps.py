@@ -36,10 +36,13 @@ class _Levels(NamedTuple):
 
 def dc_may_step(placement: Placement, groups: KnownGroups) -> bool:
     """A quick look at the `groups` of `placement`, which spares most links the work of `without_dc_steps`."""
-    shape = placement.unit_dc(placement.layout.known_rows).reshape(groups.residual.shape)
-    energy = groups.spare * np.vecdot(shape, shape).real + TINY
-    weights = placement.layout.modem.alpha * energy / groups.noise
-    return bool(_changes(np.vecdot(shape, groups.residual) / energy, weights).any())
+    layout = placement.layout
+    shape = placement.unit_dc(layout.known_rows)
+    # The part of DC that a channel imitates is much the same in every frame, so the first stands for all.
+    distinct = KnownGroups(layout, shape[:1], placement.known[:1]).residual
+    energy = np.vecdot(distinct, distinct).real.mean() + TINY
+    dc = np.vecdot(shape.reshape(groups.residual.shape), groups.residual) / energy
+    return bool(_changes(dc, layout.modem.alpha * energy / groups.noise).any())
 
 
 def without_dc_steps(placement: Placement) -> Array | None:
