@@ -11,7 +11,8 @@ from hwloop.phy.pairs.marked import Marked
 from hwloop.phy.pairs.placement import Phase
 from hwloop.phy.pairs.sent import Sent
 
-_BURST_SAMPLES = 2**19
+BURST_SAMPLES = 2**19
+"""About how long a burst is by default."""
 
 
 def bench_for(bench: Bench, sent: Sent) -> Bench:
@@ -46,7 +47,7 @@ def repeats_per_burst(bench: Bench, marked: Marked, max_samples: int) -> int:
             f"{len(marked.sent):,} samples do not fit the radio: with markers and padding, it plays at most {most:,}. "
             "Send fewer, or lower run.padding_s."
         )
-    fitting = max(1, min(room, _BURST_SAMPLES) // marked.period)
+    fitting = max(1, min(room, BURST_SAMPLES) // marked.period)
     return min(fitting, bench.run.frames_per_burst or fitting)
 
 

@@ -8,14 +8,13 @@ import numpy as np
 from hwloop.arrays import Array
 from hwloop.bench.config import Bench
 from hwloop.bench.devices import BiasReading, BurstKey, Reception
+from hwloop.bench.sending import BURST_SAMPLES
 from hwloop.bench.session import Rig
 from hwloop.errors import InputError
 from hwloop.phy.identity import Stream
 from hwloop.phy.layout import frame_layout
 from hwloop.phy.sync import Evidence, Frames, Receiver
 from hwloop.phy.transmit import transmit_frames
-
-_BURST_SAMPLES = 2**19
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ def frames_per_burst(bench: Bench, max_samples: int) -> int:
         raise InputError(
             f"run.frames_per_burst = {bench.run.frames_per_burst}: must be from 1 to {most} on this radio."
         )
-    return bench.run.frames_per_burst or max(1, min(most, _BURST_SAMPLES // length))
+    return bench.run.frames_per_burst or max(1, min(most, BURST_SAMPLES // length))
 
 
 def send_frames(rig: Rig, stream: Stream, numbers: Array, payload: Array | None = None) -> Iterator[Burst]:

@@ -10,10 +10,12 @@ import h5py
 import numpy as np
 import pytest
 import torch
-from scipy import io
+from scipy import io, signal
 
 import hwloop
 from hwloop import InputError, RunError
+from hwloop.phy.pairs.marked import Marked
+from hwloop.phy.pairs.placement import Phase
 from tests import crashes
 from tests.phy.test_pairs import band_noise, waveform
 
@@ -107,7 +109,7 @@ def test_an_open_bench_replies_in_kind(rng):
         ([0.1], {"rate_hz": 0}, "above 0"),
         ([0.1], {"sweep": {"waveform.backoff_db": [6, 9]}}, "go out as given"),
         ([0.1], {"sweep": {"drive.vpp": [2, 40]}}, "limits.max_current_a"),
-        (None, {"normalise": True}, "Give --send too"),
+        (None, {"normalise": True}, "Give `send` too"),
     ],
 )
 def test_what_cannot_be_sent_is_refused_before_anything_is_written(tmp_path, samples, options, message):
@@ -243,3 +245,14 @@ def test_the_stored_sample_opens_whole():
     assert np.allclose(sent, [0.25 * np.exp(2j * np.pi * 0.1 * (time**2 / 1000 - time))] * 2)
     assert point.nmse_db == pytest.approx(nmse_db(sent, received), abs=0.05)
     assert point.cfo_hz == pytest.approx(4800, abs=10)
+
+
+@pytest.mark.parametrize("repeats", [2, 4])
+@pytest.mark.parametrize("dropped", [2, 30])
+def test_a_repeat_with_a_gap_is_lost_even_beside_one_other(rng, repeats, dropped):
+    sent = 0.1 * signal.resample_poly(rng.standard_normal(40_000).view(complex), 2, 1).astype(np.complex64)
+    marked = Marked(sent, is_real=False)
+    recording = np.pad(marked.burst(repeats), 2000)
+    recording += 1e-3 * rng.standard_normal(2 * len(recording)).view(complex)
+    found = marked.find(np.delete(recording, slice(20_000, 20_000 + dropped)), repeats, 1.0, Phase(is_real=False))
+    assert [nmse_db(sent, repeat.received) < -35 for repeat in found] == [True] * (repeats - 1)

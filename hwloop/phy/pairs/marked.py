@@ -77,6 +77,10 @@ class Marked:
         if len(found) > 2:
             is_whole = np.abs(lengths - np.median(lengths)) <= _SLIP + 4 * _scatter(lengths)
             found = [repeat for repeat, whole in zip(found, is_whole, strict=True) if whole]
+        elif len(found) == 2 and np.ptp(lengths) > _SLIP:
+            # Two cannot outvote each other, but a gap stretches its repeat out of step with what was sent.
+            misfits = [_misfit(self.sent, repeat.received) for repeat in found]
+            found = [repeat for repeat, misfit in zip(found, misfits, strict=True) if misfit <= 2 * min(misfits)]
         return [phase.turn(repeat, self.sent) for repeat in found]
 
     def _repeats(self, recording: Array, ratio: float, phase: Phase) -> Iterator[Repeat]:
@@ -153,6 +157,12 @@ class Marked:
         sums = fft.fft(products, size)[np.rint(turns * _BLOCK * size / self.period).astype(int)]
         agreement = np.abs(markers + sums * phasor(-turns * (lead + _BLOCK / 2) / self.period))
         return int(turns[agreement.argmax()]) if agreement.max() > 1.05 * agreement[most] else 0
+
+
+def _misfit(sent: Array, received: Array) -> float:
+    """The share of what arrived that no gain on the sent samples explains."""
+    explained = abs(np.vdot(sent, received)) ** 2 / (power(sent).sum() * power(received).sum() + TINY)
+    return max(1 - float(explained), 1e-6)
 
 
 def _scatter(values: Array) -> float:
