@@ -90,7 +90,7 @@ def monitor_link(
     require_sendable(frame_layout(bench.waveform))
     chosen = None if receiver is None else _suitable(receiver, bench)
     with open_bench(bench) as rig:
-        probe = Probe(rig, bench.run.seed or 0, _UNSEEN_POINT if chosen and chosen.model else 0)
+        probe = Probe(rig, bench.run.seed or 0, _UNSEEN_POINT if chosen else 0)
         initial = _settings(rig)
         held_dbfs, notice, end = -math.inf, "", time.monotonic() + (seconds or math.inf)
         for updates in itertools.count(1):  # noqa: B007

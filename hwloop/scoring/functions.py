@@ -1,11 +1,9 @@
 """A user's own function as a receiver."""
 
-import hashlib
-import importlib.util
 import re
-import sys
 import traceback
 from collections.abc import Callable
+from contextlib import nullcontext
 from copy import copy
 from functools import lru_cache
 from os import PathLike, fspath
@@ -24,6 +22,7 @@ from hwloop.phy.layout import Layout
 from hwloop.phy.llrs import MOST_LLR
 from hwloop.phy.waveform import Waveform
 from hwloop.scoring.receivers import CLASSICAL, Classical, Decided, NamedReceiver
+from hwloop.scoring.user_files import UserFile
 
 Function = Callable[[FrameBatch], Any]
 
@@ -39,6 +38,7 @@ class OwnFunction(NamedReceiver):
     """Checks what the function returns, and completes it to a `Detection`."""
 
     needs_samples = True
+    file: UserFile | None = None
 
     def __init__(self, function: Function, name: str) -> None:
         self.function = function
@@ -46,7 +46,8 @@ class OwnFunction(NamedReceiver):
 
     def __call__(self, batch: FrameBatch) -> Detection:
         try:
-            returned = self.function(batch.copy())
+            with self.file.importing() if self.file else nullcontext():
+                returned = self.function(batch.copy())
         except (Exception, SystemExit) as error:
             raise InputError(f"The receiver {self.name} raised {_described(error)} {_expected(batch)}") from error
         values = self._checked(returned.llrs if isinstance(returned, Detection) else returned, batch)
@@ -118,7 +119,11 @@ def receiver_in_file(choice: str) -> NamedReceiver:
     path = reading(parts["file"]).resolve()
     if not path.is_file():
         raise InputError(f"The receiver {choice}: there is no file {parts['file']}.")
-    names = _run(path, choice)
+    file = UserFile(path)
+    try:
+        names = file.run()
+    except (Exception, SystemExit) as error:
+        raise InputError(f"The receiver {choice} cannot be loaded: its file raised {_described(error, 2)}") from error
     if not callable(function := names.get(parts["name"])):
         own = [name for name, value in names.items() if getattr(value, "__module__", None) == names["__name__"]]
         raise InputError(
@@ -126,6 +131,8 @@ def receiver_in_file(choice: str) -> NamedReceiver:
             f"It defines {', '.join(own) or 'none'}."
         )
     receiver = own_receiver(function, choice)
+    if isinstance(receiver, OwnFunction):
+        receiver.file = file
     receiver.origin = f"{path}:{parts['name']}"
     return receiver
 
@@ -142,24 +149,9 @@ def _loaded_once(origin: str, name: str, changed_ns: int) -> NamedReceiver:
     return receiver
 
 
-def _run(path: Path, choice: str) -> dict[str, Any]:
-    """The file's names. As a script can, it may import the modules beside it."""
-    spec = importlib.util.spec_from_file_location(f"_receiver_{hashlib.sha256(bytes(path)).hexdigest()[:12]}", path)
-    assert spec is not None
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
-    try:
-        # Cached bytecode would miss an edit that is made within the same second.
-        exec(compile(path.read_bytes(), path, "exec"), vars(module))
-    except (Exception, SystemExit) as error:
-        raise InputError(f"The receiver {choice} cannot be loaded: its file raised {_described(error)}") from error
-    return vars(module)
-
-
-def _described(error: BaseException) -> str:
-    """With the last line of the user's own file that it passed through."""
-    calls = traceback.extract_tb(error.__traceback__)[1:]
+def _described(error: BaseException, depth: int = 1) -> str:
+    """With the last line of the user's own file that it passed through, which is `depth` calls down."""
+    calls = traceback.extract_tb(error.__traceback__)[depth:]
     own = [call for call in calls if call.filename == calls[0].filename]
     place = f" in line {own[-1].lineno} of {Path(own[-1].filename).name}" if own else ""
     return f"{type(error).__name__}{place}: {str(error).rstrip('.')}."

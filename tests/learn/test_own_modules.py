@@ -118,6 +118,25 @@ def test_a_model_inside_a_function_is_not_scored_on_what_it_saw(small, tmp_path)
     with pytest.raises(hwloop.InputError, match="was trained on frames"):
         hwloop.evaluate(small, wrapped)
     assert [score.frames_scored for score in hwloop.evaluate(small, [wrapped, model]).results] == [2, 2]
+    same_seed = hwloop.load_bench("sim-awgn", {"waveform.subcarriers": 8, "run.seed": 1, "run.frames": 10})
+    with pytest.raises(hwloop.InputError, match="trained on frames of this seed"):
+        hwloop.ber_curves(same_seed, [], [4.0], receivers=[wrapped], through_bench=True, out=tmp_path / "ber")
+
+
+def test_the_monitor_shows_a_function_no_frame_that_a_capture_holds(small):
+    shown = []
+
+    def watching(batch):
+        shown.append(batch.rx_symbols[0] / batch.channel[0])
+        return batch.rx_symbols
+
+    hwloop.monitor_link(
+        hwloop.load_bench("sim-awgn", {"waveform.subcarriers": 8, "run.seed": 1}), 0.01, receiver=watching
+    )
+    with hwloop.open_capture(small) as capture:
+        point = capture.points[0]
+        first = point.column("rx_symbols")[0] / point.column("channel")[0]
+    assert abs(np.corrcoef(shown[0].ravel(), first.ravel())[0, 1]) < 0.3
 
 
 def interrupt(done, _):

@@ -184,3 +184,26 @@ def test_a_frames_samples_line_up_with_those_sent(tmp_path, settings):
         sent = point.tx_samples(source.numbers)
     likeness = abs(np.vecdot(sent, batch.rx_samples)) ** 2 / np.vecdot(sent, sent) / np.vecdot(*[batch.rx_samples] * 2)
     assert (10 * np.log10(1 - likeness.real) < -23).all(), 10 * np.log10(1 - likeness.real)
+
+
+@pytest.mark.parametrize("indent", ["", "    "])
+def test_each_file_gets_the_modules_beside_it(capture, tmp_path, indent):
+    for name, gain in (("right", 1), ("wrong", -1)):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "helper.py").write_text(f"GAIN = {gain}")
+        lines = ["def f(batch):", "    return GAIN * batch.rx_symbols / batch.channel[:, None]"]
+        lines.insert(bool(indent), f"{indent}from helper import GAIN")
+        (tmp_path / name / "rx.py").write_text("\n".join(lines))
+    path = list(sys.path)
+    right, wrong = hwloop.evaluate(capture, [f"{tmp_path / name}/rx.py:f" for name in ("right", "wrong")]).results
+    assert right.ber < 0.15 < 0.4 < wrong.ber
+    assert sys.path == path
+    assert "helper" not in sys.modules
+
+
+def test_a_function_named_like_a_scheme_leaves_that_scheme_in():
+    def qam(batch):
+        return -zero_forcing(batch)
+
+    curves = hwloop.ber_curves("sim-awgn", ["qam"], [6.0], receivers=[qam], max_bits=3000)
+    assert {point.scheme: point.ber < 0.1 for point in curves.results} == {"qam": True, "qam (own)": False}

@@ -29,6 +29,7 @@ from hwloop.run.recorder import PointRecorder
 from hwloop.run.rows import burst_samples
 from hwloop.run.runner import Runner, running
 from hwloop.scoring.decoding import frame_seconds
+from hwloop.scoring.receivers import noting_models
 from hwloop.studies.ber.counting import CodedPoint, Coding, Tally
 from hwloop.studies.ber.precompensation import SOUNDING_VALUES, image_weight, precompensated
 from hwloop.studies.ber.schemes import Scheme, modulation
@@ -141,5 +142,12 @@ def _payload_rng(stream: Stream, scheme: Scheme) -> np.random.Generator:
 def _llrs(scheme: Scheme, runner: Runner, stream: Stream, frames: Frames, samples: Array) -> Array:
     layout = frame_layout(runner.bench.waveform)
     recording = Recording(samples, runner.rig.rx_rate_hz) if scheme.needs_samples else None
-    with one_blas_thread():
-        return scheme.receiver(FrameBatch.of(layout, stream, frames, recording)).llrs
+    with one_blas_thread(), noting_models() as models:
+        llrs = scheme.receiver(FrameBatch.of(layout, stream, frames, recording)).llrs
+    for name, model in models.items():
+        if model is not scheme.trained and model.seen.holds(stream, frames.number).any():
+            raise InputError(
+                f"The receiver {scheme.name} calls the model {name}, which was trained on frames of this seed. "
+                "Give another --seed."
+            )
+    return llrs

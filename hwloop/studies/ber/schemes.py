@@ -72,6 +72,9 @@ def load_schemes(
     asked = [*choices, *load_receivers(receivers)]
     given = iter(load_receivers([each for each in asked if _is_receiver(each) and not isinstance(each, np.ndarray)]))
     loaded = [next(given) if _is_receiver(choice) else choice for choice in asked]
+    for choice in loaded:
+        if isinstance(choice, NamedReceiver) and choice.name in NAMES:
+            choice.name += " (own)"
     named = {_name(choice, place): choice for place, choice in enumerate(loaded)}
     own = {name: scheme for name, choice in named.items() if (scheme := _own_scheme(name, choice, waveform))}
     sizes = {name: bits_per_symbol(scheme.table) for name, scheme in own.items()}
