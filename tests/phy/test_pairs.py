@@ -225,3 +225,12 @@ def test_loops_give_the_clock_under_a_strong_echo(rng, ppm, gap):
     search = Unmarked(sent, recording, 1.0, is_real=False)
     assert [1e6 * placement.clock for placement, _ in search.repeats()] == pytest.approx([ppm] * 5, abs=2)
     assert not search.lost
+
+
+def test_a_fade_within_a_loop_is_kept(rng):
+    sent = band_noise(rng, 8000)
+    played = np.tile(sent, 6)
+    played[31_000:32_000] *= 0.2
+    search = Unmarked(sent, channel(played, rng, noise=4e-6, delay=0.4, ppm=20), 1.0, is_real=False)
+    assert [error_db(sent, received, 4e-6) > 20 for _, received in search.repeats()] == [0, 0, 0, 1, 0, 0]
+    assert not search.lost

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 
 import numpy as np
 from scipy import fft
@@ -12,6 +12,7 @@ from hwloop.arrays import Array, one_blas_thread
 from hwloop.phy.pairs.correlation import Piece
 from hwloop.phy.pairs.figures import fit_gain, spectrum
 from hwloop.phy.pairs.following import Follower
+from hwloop.phy.pairs.lines import NEAR
 from hwloop.phy.pairs.placement import Phase, Placement, Recorded, Repeat
 
 LEAST_SAMPLES = 32
@@ -50,13 +51,24 @@ class Unmarked:
                 most_lost = max(most_lost, self.lost)
                 continue
             usual = np.max([_strengths(self.sent, repeat.received) for repeat in first_two], axis=0)
-            for repeat in chain(first_two, found):
-                if _is_cut_short(_strengths(self.sent, repeat.received), usual):
-                    self.lost += 1
-                else:
-                    yield self._phase.turn(repeat, self.sent)
+            yield from self._uncut(chain(first_two, found), usual)
             return
         self.lost = most_lost
+
+    def _uncut(self, found: Iterator[Repeat], usual: Array) -> Iterator[Repeat]:
+        """A weak end that adjoins another repeat is a fade, which is a result. Elsewhere the source may be off."""
+        middle = self._follower.middle
+        follows = False
+        for repeat, later in pairwise(chain(found, [None])):
+            assert repeat is not None
+            due = repeat.placement.at(middle + len(self.sent))
+            is_followed = later is not None and abs(later.placement.at(middle) - due) < NEAR * self._ratio
+            free_ends = [end for end, adjoins in ((0, follows), (-1, is_followed)) if not adjoins]
+            if free_ends and _is_cut_short(_strengths(self.sent, repeat.received), usual, free_ends):
+                self.lost += 1
+            else:
+                yield self._phase.turn(repeat, self.sent)
+            follows = is_followed
 
     def part(self) -> tuple[Array, Repeat] | None:
         """Where `repeats` found none: the most of the sent samples that the recording holds, and what came of them.
@@ -232,11 +244,11 @@ def _strengths(sent: Array, received: Array) -> Array:
     return strengths
 
 
-def _is_cut_short(strengths: Array, usual: Array) -> bool:
-    """Whether the source started or stopped within a repeat, to judge by the `usual` strengths of one."""
+def _is_cut_short(strengths: Array, usual: Array, ends: list[int]) -> bool:
+    """Whether the source was off at one of a repeat's `ends`, to judge by the `usual` strengths of one."""
     strong = usual > usual.mean() / 2
     ratios = strengths[strong] / usual[strong]
-    return bool(len(ratios) and min(ratios[0], ratios[-1]) < np.median(ratios) / 4)
+    return bool(len(ratios) and ratios[ends].min() < np.median(ratios) / 4)
 
 
 def _holds_both_turns(sent: Array, received: Array, seam: int) -> bool:
