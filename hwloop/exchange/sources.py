@@ -43,6 +43,10 @@ class Source:
     earlier: list[Point] | None = None
     """If the file is a capture, each recording's point."""
     complete: bool = True
+    sent: Recording | None = None
+    """What was sent, if the file is an export of pairs."""
+    dtype: str = "cf32"
+    """How the file stores the first recording, by SigMF's names."""
 
 
 @contextmanager
@@ -88,10 +92,13 @@ def _open_recording(path: Path, dtype: str | None, channel: str | None, complex_
             one = choose_channel(path, contents.channels, channel, complex_link)
             origin = origin and origin.model_copy(update={"points": [origin.points[chosen.index(one)]]})
             chosen = [one]
-        recordings = [_as_dtype(path, one, dtype).load() for one in chosen]
+        chosen = [_as_dtype(path, one, dtype) for one in chosen]
+        recordings = [one.load() for one in chosen]
+        sent = contents.sent.load() if contents.sent else None
     if kind != _RAW:  # Raw samples check themselves, and suggest another dtype.
         recordings = [replace(one, chunks=partial(_checked, path, kind, one)) for one in recordings]
-    return Source(recordings, origin)
+        sent = sent and replace(sent, chunks=partial(_checked, path, kind, sent))
+    return Source(recordings, origin, sent=sent, dtype=chosen[0].dtype)
 
 
 @contextmanager

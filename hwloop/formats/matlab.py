@@ -97,8 +97,10 @@ def _add_hdf5(variables: Variables, name: Name, node: Any, depth: int = 0) -> No
         for key in node:
             if not key.startswith("#"):
                 _add_hdf5(variables, (*name, key), node.get(key), depth + 1)
-    elif not isinstance(node, h5py.Dataset) or not node.size or kind == "logical":
+    elif not isinstance(node, h5py.Dataset) or not node.size:
         return
+    elif kind == "logical":
+        variables.add(name, node.astype(bool))
     elif h5py.check_ref_dtype(node.dtype):
         for number, reference in enumerate(np.ravel(node[()]), 1):
             _add_hdf5(variables, (*name, str(number)) if node.size > 1 else name, node.file[reference], depth + 1)

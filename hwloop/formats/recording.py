@@ -47,6 +47,8 @@ class Contents:
     channels: dict[Name, Channel]
     origin: Origin | None = None
     """If hwloop exported the file. Then there is one channel for each of its points."""
+    sent: Channel | None = None
+    """What was sent, if it is an export of pairs."""
 
 
 @dataclass(frozen=True)
@@ -78,9 +80,9 @@ class Batched:
 def to_full_scale(rails: Array) -> Array:
     """Float32 where 1 is full scale. A signed integer of b bits is divided by 2^(b-1), whatever file it came from.
 
-    No converter has 64 bits, so such integers are plain numbers.
+    No converter has 64 bits, so such integers are plain numbers, as booleans are.
     """
-    if rails.dtype.kind == "f" or rails.dtype.itemsize == 8:
+    if rails.dtype.kind in "fb" or rails.dtype.itemsize == 8:
         with np.errstate(over="ignore"):
             return rails.astype(np.float32, copy=False)
     half = 2 ** (8 * rails.dtype.itemsize - 1)
@@ -112,6 +114,8 @@ def dtype_name(dtype: np.dtype[Any]) -> str | None:
         return rail and f"c{rail[1:]}"
     if dtype.kind == "c":
         return f"cf{4 * dtype.itemsize}"
+    if dtype.kind == "b":
+        return "rf32"
     return f"r{dtype.kind}{8 * dtype.itemsize}" if dtype.kind in "fiu" else None
 
 

@@ -46,6 +46,8 @@ class Variables:
     vectors: dict[Name, Vector] = field(default_factory=dict)
     scalars: dict[Name, dict[str, Any]] = field(default_factory=dict)
     """Numbers and texts, by the group or the vector that they belong to."""
+    _flags: dict[Name, Vector] = field(default_factory=dict)
+    """Booleans. Beside a signal they are a mask, and alone they are bits."""
     _unread: dict[Name, tuple[int, str]] = field(default_factory=dict)
 
     def skip(self, name: Name, what: str, size: int = 0) -> None:
@@ -73,11 +75,14 @@ class Variables:
         columns = list(np.ndindex(*shape[:along], 1, *shape[along + 1 :]))
         for number, index in enumerate(columns):
             vector = Vector(shape[along], array.dtype, partial(_slices, array, along, index), len(columns) == 1)
-            self.vectors[name if vector.named else (*name, str(number))] = vector
+            kept = self._flags if array.dtype.kind == "b" else self.vectors
+            kept[name if vector.named else (*name, str(number))] = vector
 
     def contents(self) -> Contents:
         if text := self.scalars.get((), {}).get(ORIGIN):
             return self._exported(Origin.model_validate_json(text))
+        if self._flags and not self._unread and not any(map(self._is_signal, self.vectors)):
+            self.vectors |= self._flags
         longest = max((vector.length for vector in self.vectors.values()), default=0)
         if self._unread and longest < _LEAST_SAMPLES:
             raise InputError(max(self._unread.values())[1])
@@ -97,7 +102,14 @@ class Variables:
             point.bench = point.bench or self.scalars[()].get(origin.variable("bench", point.index), "")
             self.note((name,), "sample_rate_hz", self.scalars[()][rate_hz])
             channels[name,] = self._channel((name,), [])
-        return Contents(channels, origin)
+        if ("sent",) not in self.vectors:
+            return Contents(channels, origin)
+        rate_hz = origin.variable("sent_rate_hz", origin.points[0].index)
+        self.note(("sent",), "sample_rate_hz", self.scalars[()][rate_hz])
+        return Contents(channels, origin, self._channel(("sent",), []))
+
+    def _is_signal(self, name: Name) -> bool:
+        return self.vectors[name].length >= _LEAST_SAMPLES and not self._is_axis(name)
 
     def _is_axis(self, name: Name) -> bool:
         vector = self.vectors[name]
