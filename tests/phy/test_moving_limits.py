@@ -17,3 +17,15 @@ def test_a_step_of_20_db_is_a_jump_too():
     tally = MovingLink(30, 24, modulation="64qam").step(20, 1).score()
     assert tally.scored == 30
     assert tally.bmi_ratio > 0.95
+
+
+@pytest.mark.parametrize(
+    ("frames", "draws", "spread_s", "esn0_db", "modulation", "most"),
+    [(30, 1, 1000e-9, 36, "64qam", 1.2), (30, 1, 300e-9, 38, "256qam", 1.15), (2, 12, 1000e-9, 28, "16qam", 1.3)],
+)
+def test_the_signals_own_mean_is_not_left_as_dc_under_fading(frames, draws, spread_s, esn0_db, modulation, most):
+    links = (MovingLink(frames, esn0_db, seed, modulation=modulation) for seed in range(draws))
+    tally = sum((link.fade("A", spread_s, 100).score(cfo=0) for link in links), Tally())
+    assert tally.scored == frames * draws
+    assert tally.known_errors > 200
+    assert tally.ber_ratio < most
