@@ -140,7 +140,7 @@ def _why_absent(point: PointImport, sent: Sent, is_real: bool, broken: int) -> s
     if broken:
         return (
             f"The samples of {sent.name} do not appear in the recording whole, though parts of them do. The recorder "
-            "may have dropped samples, or the files may share only a part, such as a preamble."
+            "may have dropped samples, or the files may share only a preamble. Check --sent-rate and --rate too."
         )
     if not sent.is_real and not any(chunk.imag.any() for chunk in point.recording.chunks()):
         cause = "They are complex, and the recording is real. If it has I and Q as two channels, give --channel I,Q."

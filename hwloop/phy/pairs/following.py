@@ -17,6 +17,8 @@ _FREEDOM = 256
 """The least product of a block's length and the signal's bandwidth, if the signal is long enough."""
 _SHORTEST_BLOCK, _LONGEST_BLOCK = 32, 4096
 _FEWEST_BLOCKS = 4
+_OVERLAPPING = 1.3
+"""How deep few blocks are laid, to have more of them. The window keeps their errors nearly apart."""
 _FIRST_BLOCKS, _LATER_BLOCKS = 32, 8
 _WIDENING = 4
 _MOST_MISSING = 0.2
@@ -211,11 +213,11 @@ def _lay_blocks(sent: Array, wanted: int) -> tuple[int, Array]:
         if len(firsts) >= _LATER_BLOCKS:
             return block, firsts
         if len(firsts) >= _FEWEST_BLOCKS or block == shortest:
-            return block, _sounding(sent, block, start, end, 2)  # The window keeps their errors nearly apart.
+            return block, _sounding(sent, block, start, end, _OVERLAPPING)
         block = max(block // 2, shortest)
 
 
-def _sounding(sent: Array, block: int, start: int, end: int, layers: int) -> Array:
+def _sounding(sent: Array, block: int, start: int, end: int, layers: float) -> Array:
     """Where the blocks start that are not silent, of those that cover `sent[start:end]` about `layers` deep."""
     firsts = np.linspace(start, end - block, 1 + math.ceil(layers * (end - start - block) / block)).astype(int)
     weights = _window(block) ** 2
