@@ -4,6 +4,7 @@ Each known group measures its own DC. Where the signal's strength jumps, and DC 
 same, the step is placed among the samples and taken out of them.
 """
 
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -60,19 +61,34 @@ def without_dc_steps(placement: Placement) -> Array | None:
     places: list[int] = []
     values: list[complex] = []
     for index in np.argsort(spans[:, 0, 0]):
-        frame = by_frame[index]
-        runs = [slice(*pair) for pair in pairwise(edges[index])]
-        dcs = [np.average(frame.dc[run], weights=frame.weights[run]) for run in runs]
-        places.append(spans[index, 0, 0])
-        for edge, (before, after) in zip(edges[index][1:-1], pairwise(dcs), strict=True):
-            first = max(spans[index, edge - 1, 0], places[-1])
-            last = spans[index, edge, 1]
-            ratio = np.exp(frame.log_strength[edge] - frame.log_strength[edge - 1])
-            places.append(first + _step_place(samples[first:last], before, after, ratio))
-        values += dcs
+        for place, dc in _runs(placement, by_frame[index], edges[index], spans[index]):
+            places.append(place)
+            values.append(dc)
     lengths = np.diff(np.maximum.accumulate([0, *places[1:], len(samples)]))
     offsets = np.real(values) if np.isrealobj(samples) else np.array(values)
     return np.asarray(samples - np.repeat(offsets.astype(samples.dtype), lengths))
+
+
+def _runs(placement: Placement, frame: _Levels, edges: list[int], spans: Array) -> Iterator[tuple[int, complex]]:
+    """The first sample and the DC of each run of a frame's groups, given the groups' `spans` of samples."""
+    samples = placement.samples
+    runs = [slice(*pair) for pair in pairwise(edges)]
+    dcs = [np.average(frame.dc[run], weights=frame.weights[run]) for run in runs]
+    places = [spans[0, 0]]
+    for edge, (before, after) in zip(edges[1:-1], pairwise(dcs), strict=True):
+        first = max(spans[edge - 1, 0], places[-1])
+        ratio = np.exp(frame.log_strength[edge] - frame.log_strength[edge - 1])
+        places.append(first + _step_place(samples[first : spans[edge, 1]], before, after, ratio))
+    for run, dc, (first, last) in zip(runs, dcs, pairwise([*places, spans[-1, 1]]), strict=True):
+        yield first, _blended(samples[first:last], dc, frame.weights[run].sum(), placement.modem.oversampling)
+
+
+def _blended(samples: Array, dc: complex, weight: float, cell: int) -> complex:
+    """The known groups' `dc` of some `samples`, weighed against their mean, which is better on a band at 0 Hz."""
+    if len(samples) < 2:
+        return dc
+    mean_weight = len(samples) / cell / (samples.var() + TINY)
+    return complex((weight * dc + mean_weight * samples.mean()) / (weight + mean_weight))
 
 
 def _measure(placement: Placement) -> _Levels:
