@@ -19,7 +19,7 @@ from hwloop.phy.sync.follow import follow_unsteady
 from hwloop.phy.sync.frames import Frames
 from hwloop.phy.sync.frontend import stream_blocks
 from hwloop.phy.sync.placement import Placement
-from hwloop.phy.sync.recover import missing_frames
+from hwloop.phy.sync.recover import frames_after, missing_frames
 from hwloop.phy.sync.spoilers import DROPOUT_CELLS, Dropouts, without_tone
 from hwloop.phy.sync.steadiness import Steadiness
 from hwloop.phy.sync.tails import without_tails
@@ -84,6 +84,7 @@ class Receiver:
     def receive(self, chunks: Iterable[Array]) -> Iterator[Frames]:
         """The frames in one unbroken stream. The result does not depend on how it is cut into `chunks`."""
         latest, dropouts = -np.inf, Dropouts(DROPOUT_CELLS * self.layout.modem.oversampling * self._step)
+        last: Frames | None = None
         for block in stream_blocks(dropouts.watch(chunks), self.layout, self.stream, self._step):
             with one_blas_thread():
                 preambles = acquire(block, self.layout)
@@ -92,19 +93,38 @@ class Receiver:
                     preambles = acquire(block, self.layout)
                 preambles = self._distinct(preambles, latest - block.offset, len(block.samples))
                 earliest = max(latest - block.offset + self.layout.length, block.begin)
-                if not len(preambles.start):
-                    continue
-                found, block = self._follow(block, preambles, dropouts, earliest)
+                found = None
+                if len(preambles.start):
+                    found, block = self._follow(block, preambles, dropouts, earliest)
                 if found is not None:
                     again = partial(self._follow_again, preambles=preambles, dropouts=dropouts, earliest=earliest)
                     found = without_tails(found, again, block, self.layout, self.stream, self._step)
+                elif last is not None:
+                    found = self._carry_on(block, last, dropouts)
             if found is not None:
+                last = found[np.array([-1])]
                 latest = found.start[-1] / self._step
                 yield found
 
     def receive_all(self, chunks: Iterable[Array]) -> Frames:
         """The same as one batch, for a stream that is short."""
         return Frames.joined(list(self.receive(chunks)) or [Frames.none(self.layout)])
+
+    def _carry_on(self, block: Block, last: Frames, dropouts: Dropouts) -> Frames | None:
+        """The whole frames that follow the `last` one, in a block where every head was spoiled."""
+        more = None if self.stream is None else frames_after(self.layout, self.stream, block, last, self._step)
+        if more is None:
+            return None
+        tracked = follow_unsteady(more[0], fading=False)
+        frames = self._frames(block, more[0], tracked, more[1])
+        whole = cleared(self.layout, frames, tracked.starts, tracked.continuity, len(block.samples), fading=False)
+        frames = frames[frames.ok & whole & ~self._dropped(frames, dropouts)]
+        self.evidence.intact += len(frames.number)
+        return frames if len(frames.number) else None
+
+    def _dropped(self, frames: Frames, dropouts: Dropouts) -> Array:
+        first_row, last_row = (frames.start + time * self._step for time in self.layout.row_times[[0, -1]])
+        return dropouts.within(first_row, last_row)
 
     def _follow_again(self, block: Block, preambles: Preambles, dropouts: Dropouts, earliest: float) -> Frames | None:
         """The same frames once more, without counting them twice."""
@@ -157,8 +177,7 @@ class Receiver:
                     return self._follow(replace(block, samples=cleaned), preambles, dropouts, earliest, cleanings - 1)
         evidence.foreign += foreign
 
-        first_row, last_row = (frames.start + time * self._step for time in self.layout.row_times[[0, -1]])
-        frames = replace(frames, ok=frames.ok & ~dropouts.within(first_row, last_row))
+        frames = replace(frames, ok=frames.ok & ~self._dropped(frames, dropouts))
         # Without its header, a frame that is not whole is one that was not found.
         frames = frames[frames.ok | ~guessed] if guessed.any() else frames
         evidence.intact += int(frames.ok.sum())

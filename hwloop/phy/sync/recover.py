@@ -10,6 +10,8 @@ from scipy.special import gammainccinv
 from hwloop.arrays import TINY, Array, power
 from hwloop.phy.identity import MAX_FRAMES, Stream
 from hwloop.phy.layout import Layout
+from hwloop.phy.sync.blocks import Block
+from hwloop.phy.sync.frames import Frames
 from hwloop.phy.sync.gains import delay_profile
 from hwloop.phy.sync.groups import KnownGroups
 from hwloop.phy.sync.noise import group_means
@@ -47,6 +49,24 @@ def missing_frames(
             break
         pitches = pitches + drifts
     return (guessed[there], numbers[there]) if there.any() else None
+
+
+def frames_after(
+    layout: Layout, stream: Stream, block: Block, last: Frames, step: float
+) -> tuple[Placement, Array] | None:
+    """As `missing_frames`, for a block with no legible head: those that follow the `last` frame of the block before.
+
+    `step` is the samples that `Frames.start` counts for each of the block's.
+    """
+    waveform, start = layout.waveform, last.start / step - block.offset
+    if start[0] < block.begin - _LONG_RUN * layout.length:
+        return None
+    cfo = waveform.if_cycles + last.cfo_hz / waveform.sample_rate_hz
+    # That frame's own samples are gone, so DC is first measured where this block begins.
+    placed = Placement(layout, block.samples, np.array([block.begin]), cfo)
+    placed.clock = 1 / (1 + 1e-6 * last.clock_ppm) - 1
+    placed = placed.neighbours(np.arange(1), start - block.begin, placed.known)
+    return missing_frames(placed, stream, last.number, max(start[0] + layout.length, block.begin), block.end)
 
 
 def _guesses(placed: Placement, numbers: Array, earliest: float, latest: float) -> tuple[Array, Array]:
