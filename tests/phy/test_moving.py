@@ -147,6 +147,11 @@ def test_short_noisy_bursts_do_not_take_fading_for_gaps(burst, frames, most_dama
     assert point.frames_lost <= (0.02 if burst > 1 else 0.1) * frames
 
 
+def test_a_lone_frame_whose_strongest_echo_changes_is_scored(tmp_path):
+    bench = hwloop.load_bench("sim-fading", overrides={"run.frames": 1, "run.seed": 3})
+    assert hwloop.run_capture(bench, tmp_path / "run.h5").points[0].frames_found == 1
+
+
 @pytest.mark.parametrize("dc_db", [-25, -10, 0, 10])
 @pytest.mark.parametrize("waveform", [{}, {"kind": "single-carrier"}, {"subcarriers": 256}])
 def test_dc_that_steps_with_the_gain_costs_next_to_nothing(dc_db, waveform):

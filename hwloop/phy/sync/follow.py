@@ -23,6 +23,8 @@ from hwloop.phy.variation import Measured
 
 _LEAST_MARK = 0.003
 """Against the signal. A gap of one sample leaves more."""
+_MARK_PER_SLIP, _CLEAR_MARK = 0.005, 0.03
+"""A gap's mark grows with the square of its samples, until the decisions fail."""
 _FADING_SHARE = 0.25
 """If the power of more of its frames moves, all of a fading batch is taken to fade."""
 _MOST_DC_ROUNDS = 4
@@ -52,7 +54,11 @@ def follow_unsteady(placement: Placement, fading: bool) -> Tracked:
     gaps = continuity(groups, moves | (fading and moves.mean() > _FADING_SHARE))
     measured = follower.steady(symbols)
     # Under fading, a jump of the delay that left no mark on the payload was the channel's own.
-    gaps = gaps._replace(slip=gaps.slip * follower.marked, suspected_slip=gaps.suspected_slip * follower.marked)
+    least = np.clip(_MARK_PER_SLIP * gaps.slip**2, _LEAST_MARK, _CLEAR_MARK)
+    gaps = gaps._replace(
+        slip=gaps.slip * (follower.mark > least),
+        suspected_slip=gaps.suspected_slip * (follower.mark > _LEAST_MARK),
+    )
     return Tracked(symbols, pilots, *measured, placement.starts(groups.clearest), gaps, may_step)
 
 
@@ -78,8 +84,8 @@ class Follower:
         payload = follow_decisions(moving, symbols, noise, colour)
         leaps = np.diff(moving.amounts, axis=1)
         leaps = np.vecdot(leaps, leaps).real * moving.jumps[:, 1:] / layout.modem.carriers
-        self.marked = np.maximum(payload.excess, leaps.max(axis=1)) > _LEAST_MARK * groups.strength.mean(axis=1)
-        """Whether a frame has a jump, or payload that fits worse than its known rows, as a gap would leave."""
+        self.mark = np.maximum(payload.excess, leaps.max(axis=1)) / groups.strength.mean(axis=1)
+        """Against each frame's signal: its largest jump, or how much worse than its known rows its payload fits."""
 
         noise = np.concatenate([payload.by_group, noise.astype(np.float32)], axis=1)
         change = moving.gains(np.concatenate([layout.payload_rows, layout.known_rows]))
