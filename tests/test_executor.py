@@ -32,6 +32,7 @@ def cluster():
         yield running
 
 
+@pytest.mark.slow
 def test_a_dask_cluster_gives_the_same_numbers_as_one_process_also_when_a_worker_is_killed(cli, cluster):
     import psutil
 

@@ -25,7 +25,7 @@ def select_points(
     if not pool and points is None and len({point.attributes["bench"] for point in chosen}) > 1:
         raise InputError(
             f"{capture.path} has {len(chosen)} sweep points to choose from. Take one with --points or --where, "
-            "or pool them with --points all."
+            'or pool them by giving --points the value "all".'
         )
     return chosen
 

@@ -126,6 +126,7 @@ def jammed(samples):
 
 
 @pytest.mark.parametrize(("alpha", "saturation_dbfs"), [(1.0, -12), (0.8, -10)])
+@pytest.mark.slow
 def test_hybrid_cancels_distortion_through_fading(tmp_path, alpha, saturation_dbfs):
     settings = {"waveform.modulation": "16qam", "waveform.alpha": alpha, "channel.ebn0_db": 34}
     settings |= {"channel.amplifier.saturation_dbfs": saturation_dbfs, "channel.fading.k_factor_db": 6}

@@ -52,6 +52,7 @@ def test_a_run_that_is_killed_with_all_its_children(lab, tmp_path):
 
 
 @posix
+@pytest.mark.slow
 def test_a_run_whose_forked_worker_lives_on(lab, tmp_path):
     with lit(lab, tmp_path, "import os; stack = ExitStack(); light(stack); os.fork(); time.sleep(99)") as run:
         lab.supply.wait_for(psutil.Process(run.pid).children)
@@ -63,11 +64,13 @@ def test_a_run_whose_forked_worker_lives_on(lab, tmp_path):
 
 @posix
 @pytest.mark.parametrize("way", deaths.WAYS_TO_ABANDON)
+@pytest.mark.slow
 def test_an_abandoned_thread(lab, tmp_path, way):
     with lit(lab, tmp_path, deaths.WAYS_TO_ABANDON[way]) as run:
         assert seconds_until_off(lab, lambda: "Ctrl-C" in way and run.send_signal(signal.SIGINT)) < ALLOWED_S
 
 
+@pytest.mark.slow
 def test_a_bench_that_one_thread_opens_and_another_uses_stays_on(lab, bench, monkeypatch):
     monkeypatch.setattr("hwloop.bench.abandonment._HANDOVER_S", 0.5)
     opening, rigs = open_bench(bench), []
@@ -82,12 +85,14 @@ def test_a_bench_that_one_thread_opens_and_another_uses_stays_on(lab, bench, mon
 
 
 @pytest.mark.filterwarnings("ignore:.*jupyter_core.*|.*platformdirs.*:DeprecationWarning")
+@pytest.mark.slow
 def test_a_kernels_restart(lab, tmp_path):
     with deaths.lit_by_a_kernel(lab, tmp_path) as kernel:
         assert seconds_until_off(lab, kernel.restart_kernel) < ALLOWED_S
 
 
 @posix
+@pytest.mark.slow
 def test_a_suspended_run_is_switched_off_and_told_so_when_it_wakes(lab, tmp_path):
     with lit(lab, tmp_path) as run:
         assert seconds_until_off(lab, psutil.Process(run.pid).suspend) < ALLOWED_S
@@ -98,6 +103,7 @@ def test_a_suspended_run_is_switched_off_and_told_so_when_it_wakes(lab, tmp_path
 
 
 @posix
+@pytest.mark.slow
 def test_a_suspended_run_that_holds_the_only_connection_is_woken_to_switch_off(lab, tmp_path):
     lab.supply.one_client = lab.generators[0].one_client = True
     with lit(lab, tmp_path, "run(watched=False)") as run:
@@ -105,6 +111,7 @@ def test_a_suspended_run_that_holds_the_only_connection_is_woken_to_switch_off(l
 
 
 @posix
+@pytest.mark.slow
 def test_a_run_that_wakes_half_way_through_setting_a_drive_does_not_start_it(lab, tmp_path):
     script = "with ExitStack() as stack: rig = light(stack); time.sleep(1); stack.enter_context(rig.tone(2e5, 0.5))"
     generator = lab.generators[0]
@@ -118,6 +125,7 @@ def test_a_run_that_wakes_half_way_through_setting_a_drive_does_not_start_it(lab
 
 
 @posix
+@pytest.mark.slow
 def test_a_scripts_own_handler_cannot_cut_the_ramp_short(lab, tmp_path):
     with lit(lab, tmp_path, "signal.signal(signal.SIGUSR1, lambda *_: sys.exit()); run()") as run:
         levels = [0.03, 0.06]
@@ -128,6 +136,7 @@ def test_a_scripts_own_handler_cannot_cut_the_ramp_short(lab, tmp_path):
         assert not levels
 
 
+@pytest.mark.slow
 def test_a_supply_that_comes_back_after_the_run_gave_up_is_switched_off(lab, bench):
     def refuse(command):
         raise ConnectionAbortedError
@@ -139,6 +148,7 @@ def test_a_supply_that_comes_back_after_the_run_gave_up_is_switched_off(lab, ben
     assert_ramped_off(lab.supply)
 
 
+@pytest.mark.slow
 def test_closing_a_bench_stops_another_threads_ramp_up(lab, bench):
     slow = load_bench(bench, {"bias.current_a": 0.3, "bias.ramp_a_per_s": 0.02})
     with ThreadPoolExecutor() as pool, open_bench(bench) as rig:
@@ -149,6 +159,7 @@ def test_closing_a_bench_stops_another_threads_ramp_up(lab, bench):
     assert_ramped_off(lab.supply)
 
 
+@pytest.mark.slow
 def test_a_new_run_waits_for_the_old_ones_guardian(lab, tmp_path, bench):
     with lit(lab, tmp_path) as run:
         since = len(lab.supply.log)

@@ -85,6 +85,7 @@ def test_a_driver_that_reads_the_rest_of_the_bench_has_it_in_off(lab, tmp_path):
     assert_ramped_off(supply)
 
 
+@pytest.mark.slow
 def test_and_in_the_guardian(lab, tmp_path):
     write_bench(lab, tmp_path, bias__driver="own")
     with lit(lab, tmp_path) as run:

@@ -107,6 +107,7 @@ def test_a_current_that_departs_stops_the_run(run, supply):
     assert_ramped_off(supply, STEP_A)
 
 
+@pytest.mark.slow
 def test_a_second_run_is_kept_out_and_so_is_off(run, supply, options, cli):
     recording(supply)
     assert "in use by another hwloop run" in cli(f"capture {options}", 1).stderr

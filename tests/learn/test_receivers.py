@@ -104,6 +104,7 @@ def test_hybrid_follows_a_receiver_image_that_turns_with_the_carrier(tmp_path):
 
 
 @pytest.mark.parametrize(("kind", "modulation"), [("multicarrier", "256qam"), ("single-carrier", "64qam")])
+@pytest.mark.slow
 def test_hybrid_recovers_dense_constellations_from_many_wrong_decisions(tmp_path, kind, modulation):
     settings = {"waveform.kind": kind, "waveform.modulation": modulation, "drive.vpp": 11.0}
     train_receiver(links.simulate(tmp_path / "train.h5", 11, 1, settings, "sim-vlc"), tmp_path / "model", epochs=2)
@@ -114,6 +115,7 @@ def test_hybrid_recovers_dense_constellations_from_many_wrong_decisions(tmp_path
 
 
 @pytest.mark.parametrize("distort", [partial(links.limiter, drive=0.46), partial(links.clip_rails, drive=0.55)])
+@pytest.mark.slow
 def test_hybrid_finds_symbols_in_which_a_clipped_peak_derails_the_search(tmp_path, distort):
     link = {"waveform.alpha": 0.6, "waveform.modulation": "16qam"}, distort, 45
     train_receiver(links.record(tmp_path / "train.h5", 11, 1, *link), tmp_path / "model", epochs=3)
@@ -141,7 +143,7 @@ def test_an_interrupted_run_resumes_to_the_same_model(small, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         train(out, progress=interrupt)
     assert not out.exists()
-    for options, message in [({}, "--resume"), ({"resume": True, "loss": "mse"}, "was 'evm' and is now 'mse'")]:
+    for options, message in [({}, "`resume=True`"), ({"resume": True, "loss": "mse"}, "was 'evm' and is now 'mse'")]:
         with pytest.raises(InputError, match=message):
             train(out, **options)
     with pytest.raises(InputError, match="unfinished"):
@@ -251,6 +253,7 @@ def test_the_command_trains_compares_and_refuses_bad_input(cli, small):
         assert message in cli(f"train receiver {arguments}", status=2).stderr
 
 
+@pytest.mark.slow
 def test_models_by_seed_and_point_are_the_same_in_other_processes(cli):
     cli("capture sim-awgn --frames 4 --seed 1 --set waveform.subcarriers=8 --sweep waveform.alpha=1,0.8 --out sweep.h5")
     for name, jobs in (("here", 1), ("there", 2)):

@@ -45,6 +45,7 @@ def test_clean_codewords_come_back_at_any_scale(k, n, decoder, weakest, rng):
 
 
 @pytest.mark.parametrize(("k", "n", "ebn0_db"), [(750, 1500, 1.0), (100, 500, 0.5), (800, 1000, 2.7)])
+@pytest.mark.slow
 def test_decoders_fail_no_more_than_sionna_does_a_tenth_of_a_db_lower(k, n, ebn0_db):
     code = NrLdpc(k, n)
     bits, lower = noisy_llrs(code, 200, ebn0_db - 0.1, np.random.default_rng(1))

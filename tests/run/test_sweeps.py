@@ -36,7 +36,7 @@ def test_a_grid_runs_last_key_fastest_and_each_point_has_its_own_payload(cli):
         assert [p.index for p in select_points(capture, where={"channel.ebn0_db": 3})] == [1, 4]
         for choice, words in [
             ({"points": "6"}, "0 to 5"),
-            ({"pool": False}, "--points"),
+            ({"pool": False}, "`points`"),
             ({"where": {"alpha": 1}}, "no setting"),
         ]:
             with pytest.raises(hwloop.InputError, match=words):

@@ -36,6 +36,7 @@ def test_bursts_widen_the_interval_only_if_they_differ(rng, sizes, swing, least_
     assert width < widest
 
 
+@pytest.mark.slow
 def test_radios_that_share_a_carrier_get_an_interval_that_holds(tmp_path):
     settings = {"channel.cfo_hz": 0, "waveform.modulation": "64qam", "channel.ebn0_db": 18}
     settings |= {"waveform.symbols_per_frame": 24, "run.frames_per_burst": 4}

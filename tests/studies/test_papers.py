@@ -22,6 +22,7 @@ def test_the_iq_papers_baseline_comes_out_under_its_reading(case, ebn0_db):
     assert point.ber == pytest.approx(QUOTED[case][BASELINE][ebn0_db], rel=0.15)
 
 
+@pytest.mark.slow
 def test_evm_loss_runs_on_a_bench_of_ones_own_and_resumes(cli, tmp_path, monkeypatch):
     monkeypatch.setitem(evm_loss._FRAMES, True, 10)
     monkeypatch.setattr(evm_loss, "_PAPER_FRAMES", 3)
@@ -46,6 +47,7 @@ def test_evm_loss_runs_on_a_bench_of_ones_own_and_resumes(cli, tmp_path, monkeyp
     assert trained == {path: path.stat().st_mtime_ns for path in trained}
 
 
+@pytest.mark.slow
 def test_iq_imbalance_sets_each_quoted_figure_beside_ours(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(iq_imbalance, "_QUICK_STEPS", {name: {2: 2, 4: 2, 6: 2} for name in iq_imbalance._TRAINING})
     monkeypatch.setattr(iq_imbalance, "_EBN0_DB", {2: (1.0, 1.0, 1.0), 4: (2.0, 3.0, 2.0), 6: (5.0, 5.0, 5.0)})

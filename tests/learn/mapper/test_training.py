@@ -65,6 +65,7 @@ def test_the_constellation_follows_the_sdnr(conventional):
     assert np.array_equal(mapper.constellation(60), high)
 
 
+@pytest.mark.slow
 def test_rl_on_a_drifting_link_without_a_model_ends_near_conventional(hardware, conventional, tmp_path, monkeypatch):
     found = train_mapper(load_bench("sim-thz", IMBALANCED), tmp_path / "m", bits=6, method="rl", steps=150)
     assert not found.simulated
@@ -88,6 +89,7 @@ def test_the_policy_gradient_is_the_true_one(rng):
     assert true @ estimated / (true @ true) == pytest.approx(1, abs=0.3)
 
 
+@pytest.mark.slow
 def test_a_twin_needs_few_round_trips(hardware, conventional, tmp_path, monkeypatch):
     found = train_mapper(load_bench("sim-thz", IMBALANCED), tmp_path / "m", bits=6, steps=250)
     assert found.method == "twin"
@@ -96,6 +98,7 @@ def test_a_twin_needs_few_round_trips(hardware, conventional, tmp_path, monkeypa
     assert coded(tmp_path / "m", 5).bmi > coded(conventional, 5).bmi - 0.03
 
 
+@pytest.mark.slow
 def test_a_constellation_from_an_overdriven_led_beats_qam_when_captured(cli):
     bench = "sim-vlc --set drive.vpp=12 --seed 1"
     trained = cli(f"train mapper {bench} --bits 6 --method rl --steps 200 --out m.safetensors --json")
@@ -121,6 +124,7 @@ def test_the_file_holds_a_table_of_unit_power(bits, tmp_path):
     np.testing.assert_allclose(sent, table @ [1, 1j], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_papers_networks_learn_from_a_random_start_and_keep_their_labels_through_sorting(tmp_path):
     bench = load_bench("sim-thz", IMBALANCED | {"channel.ebn0_db": 3})
     found = train_mapper(bench, tmp_path / "m", bits=3, preset="paper", steps=300)
@@ -137,6 +141,7 @@ def test_lost_bursts_are_survived_and_counted(cli):
     assert found["bmi"] > 3.99
 
 
+@pytest.mark.slow
 def test_the_interval_of_a_short_check_covers_a_link_with_phase_noise():
     bench = load_bench("sim-thz", IMBALANCED | {"channel.linewidth_hz": 500})
     with open_bench(bench) as rig:

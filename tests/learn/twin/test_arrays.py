@@ -29,6 +29,7 @@ def nmse_db(predicted, truth):
     return 10 * np.log10(np.mean(abs(predicted - truth) ** 2) / np.mean(abs(truth) ** 2))
 
 
+@pytest.mark.slow
 def test_a_real_amplifier_is_fitted_to_minus_35_db_and_stays_bounded(shared_data):
     sent, received, probe, truth = (
         np.loadtxt(shared_data / "amplifier" / f"{name}.csv", delimiter=",", skiprows=1) @ [1, 1j]
@@ -108,6 +109,7 @@ def test_bandwidth_is_the_filters(rng):
     ],
     ids=["cross terms", "each rail clips", "late", "slow heating"],
 )
+@pytest.mark.slow
 def test_other_kinds_of_memory_and_distortion(rng, system, limit_db):
     sent, probe = oversampled(rng, 5000), oversampled(rng, 3000)
     twin = fit_twin(sent, system(sent) + 0.01 * gaussian(rng, len(sent)))

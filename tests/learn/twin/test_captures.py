@@ -144,6 +144,7 @@ def imported(through, frames, path, settings=None, name="sim-awgn", rate_hz=None
 
 
 @pytest.mark.parametrize(("frames", "loops", "scale"), [(8, 1, 1.0), (1, 6, 3000.0)], ids=["once", "looped, in counts"])
+@pytest.mark.slow
 def test_an_outside_channel_is_fitted_from_an_import(cli, rng, frames, loops, scale):
     def through(sent):
         sent = np.tile(sent + 0.08j * sent.conj(), loops)
@@ -199,6 +200,7 @@ def test_a_skew_at_either_end_of_a_turning_carrier(cli, rng, end):
     assert report.points[0].twin.evm_db == pytest.approx(report.points[0].recorded.evm_db, abs=0.3)
 
 
+@pytest.mark.slow
 def test_a_scope_at_its_own_rate_behind_an_analogue_led(cli, rng):
     def through(sent):
         light = signal.lfilter([0.3], [1, -0.7], np.tanh(3 * signal.resample_poly(sent.real, 5, 1) + 0.5))
