@@ -247,7 +247,7 @@ def test_the_command_trains_compares_and_refuses_bad_input(cli, small):
         f"{small} --seed -1": "--seed",
         f"{small} --device cuda:99": "CUDA",
         "one.h5": "Record 10 or more",
-        "sweep.h5": "--points all",
+        "sweep.h5": '--points the value "all"',
         f"{small} sweep.h5 --points 0": "waveform.subcarriers is 64, not 16",
     }.items():
         assert message in cli(f"train receiver {arguments}", status=2).stderr
