@@ -1,7 +1,10 @@
 """Sync on moving links that leave it little to go on: dense constellations, few frames, and pilots far apart."""
 
+import numpy as np
 import pytest
 
+from hwloop.phy.sync.moving import _true_jumps
+from hwloop.phy.sync.smoother import Motion, Smoother
 from tests.moving import MovingLink, Tally
 
 
@@ -29,3 +32,13 @@ def test_the_signals_own_mean_is_not_left_as_dc_under_fading(frames, draws, spre
     assert tally.scored == frames * draws
     assert tally.known_errors > 200
     assert tally.ber_ratio < most
+
+
+def test_a_frame_that_fades_faster_than_most_has_no_jumps_and_one_that_steps_has():
+    times = np.array([0.0, 1, 2, 3, 4, 5, 6, 19, 32, 45, 58])
+    smoother = Smoother(times)
+    motion = Motion(0.08 / 13)
+    measured = np.array([1.5 * np.exp(2j * np.pi * 0.12 / 13 * times), np.where(times < 40, 1, 2)])
+    weights = np.full(measured.shape, 1e5)
+    assert smoother.jumps(motion, measured, weights).any(axis=1).all()
+    assert np.argwhere(_true_jumps(smoother, motion, measured, weights)).tolist()[0] == [1, 9]

@@ -21,6 +21,8 @@ _WALKS = np.array([1e-5, 1e-4, 1e-3, 1e-2, 0.05, 0.25])
 """The same for a random walk's variance over that time."""
 _MOTION_NATS = 3.0
 """By how much a faster motion must be likelier."""
+_FASTER = 1.5
+"""About the ratio from one of the high Doppler spreads to the next."""
 _NODES_TRIED = 256
 """Motions are compared on as many frames as have about this many measurements."""
 
@@ -59,7 +61,7 @@ class MovingChannel:
         fades = [Motion(doppler / self._pilot_gap) for doppler in _DOPPLERS]
         walks = [Motion(0.0, walk / self._pilot_gap) for walk in _WALKS]
         main = _likeliest(smoother, fades + walks, *series[0])
-        jumps = self.jumps[:, self.known_nodes] = smoother.jumps(main, *series[0])
+        jumps = self.jumps[:, self.known_nodes] = _true_jumps(smoother, main, *series[0])
         # A line of sight may stand still while echoes fade. The weaker shapes share one motion.
         faster = [Motion(fade.doppler, main.walk) for fade in fades if fade.doppler >= main.doppler]
         others = _likeliest(smoother, faster, *series[1], jumps) if self.count > 1 else main
@@ -123,6 +125,20 @@ def _likeliest(
     likelihoods = [smoother.likelihood(motion, *sample) for motion in motions]
     likelihoods[0] += _MOTION_NATS
     return motions[int(np.argmax(likelihoods))]
+
+
+def _true_jumps(smoother: Smoother, motion: Motion, measured: Array, weights: Array) -> Array:
+    """The jumps under that `motion`, but for those of a frame that is likelier to fade a little faster than most."""
+    jumps = smoother.jumps(motion, measured, weights)
+    if not motion.doppler:
+        return jumps
+    faster = Motion(_FASTER * motion.doppler, motion.walk)
+    for frame in np.flatnonzero(jumps.any(axis=1)):
+        series = measured[frame, None], weights[frame, None]
+        with_jumps = smoother.likelihood(motion, *series, jumps[frame, None])
+        if smoother.likelihood(faster, *series, np.zeros_like(jumps[:1])) > with_jumps:
+            jumps[frame] = False
+    return jumps
 
 
 def _shapes(groups: KnownGroups, noise: Array) -> tuple[Array, Array]:
