@@ -6,7 +6,7 @@ from hwloop.arrays import Array
 from hwloop.phy.identity import Stream
 from hwloop.phy.layout import Layout, frame_layout
 from hwloop.phy.sync import Evidence, Receiver
-from hwloop.phy.sync.spoilers import DROPOUT_CELLS
+from hwloop.phy.sync.dropouts import DROPOUT_CELLS
 from hwloop.phy.waveform import Waveform
 
 _CLOCK_LIMIT = 1e-4

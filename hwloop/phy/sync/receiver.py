@@ -15,14 +15,15 @@ from hwloop.phy.sync.acquire import Preambles, acquire
 from hwloop.phy.sync.blocks import Block
 from hwloop.phy.sync.continuity import Continuity, cleared
 from hwloop.phy.sync.dc_steps import without_dc_steps
+from hwloop.phy.sync.dropouts import DROPOUT_CELLS, Dropouts
 from hwloop.phy.sync.follow import follow_unsteady
 from hwloop.phy.sync.frames import Frames
 from hwloop.phy.sync.frontend import stream_blocks
 from hwloop.phy.sync.placement import Placement
 from hwloop.phy.sync.recover import frames_after, missing_frames
-from hwloop.phy.sync.spoilers import DROPOUT_CELLS, Dropouts, without_tone
 from hwloop.phy.sync.steadiness import Steadiness
 from hwloop.phy.sync.tails import without_tails
+from hwloop.phy.sync.tone import without_tone
 from hwloop.phy.sync.track import Tracked, Tracker
 from hwloop.section import Section
 
