@@ -114,8 +114,10 @@ def test_the_format_2_sample_holds_a_moving_channel():
         assert not still.variation().arrays
         assert moving.variation().channel_change.shape == (2, 12, 64)
         frames = Receiver(moving.layout, moving.stream).receive_all([moving.rx_samples[:]])
-        stored = moving.rx_symbols[:] / moving.channel[:, None]
-        assert np.median(np.abs(frames.symbols / frames.channel[:, None] - stored)) < 0.03
+        sent = moving.layout.constellation[moving.column("tx_labels")[:]]
+        stored = np.median(np.abs(moving.rx_symbols[:] / moving.channel[:, None] - sent))
+        assert stored == pytest.approx(0.067, abs=0.002)
+        assert np.median(np.abs(frames.symbols / frames.channel[:, None] - sent)) <= stored
     scores = hwloop.evaluate(CAPTURES / "sample-v2.h5", ["linear", "tree", "widely-linear"]).results
     assert [(score.bit_errors, score.bmi > 1.98) for score in scores] == [(0, True)] * 6
 
