@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from hwloop.bench.config import MAX_BURST_SAMPLES, Bench
+from hwloop.bench.config import Bench
 from hwloop.bench.loading import load_bench
-from hwloop.bench.sending import bench_for, repeats_per_burst, takes_real_samples
+from hwloop.bench.sending import bench_for, takes_real_samples
 from hwloop.bench.session import is_simulated
 from hwloop.bench.sweep import grid
 from hwloop.capture.schema import REPEAT, point_name
@@ -16,7 +16,6 @@ from hwloop.phy.pairs.marked import Marked
 from hwloop.phy.pairs.sent import Sent
 from hwloop.phy.transmit import require_sendable
 from hwloop.run import rows
-from hwloop.run.burst import frames_per_burst
 from hwloop.run.runner import settle_s, warm_up_s
 
 DEFAULT_REPEATS = 10
@@ -37,23 +36,15 @@ class Step:
     """The user's own samples, which take the place of frames."""
 
     def frames_per_burst(self, max_samples: int) -> int:
-        if self.marked is None:
-            return frames_per_burst(self.bench, max_samples)
-        return repeats_per_burst(self.bench, self.marked, max_samples)
+        return rows.per_burst(self.bench, max_samples, self.marked)
 
     @property
     def bursts(self) -> int:
-        """If none is sent again."""
-        longest = self.bench.radio.longest_burst if self.bench.radio else None
-        return -(-self.bench.frames // self.frames_per_burst(longest or MAX_BURST_SAMPLES))
+        return rows.burst_count(self.bench, self.marked)
 
     @property
     def samples(self) -> int:
-        """About how many are recorded, at the rate that they are sent at."""
-        if self.marked is None:
-            return rows.burst_samples(self.bench)
-        around = self.bursts * (2 * self.bench.padding + self.marked.length(0) + 512)
-        return int(1.002 * self.bench.frames * self.marked.period) + around
+        return rows.burst_samples(self.bench, self.marked)
 
     @property
     def bytes(self) -> int:

@@ -6,11 +6,13 @@ import numpy as np
 
 from hwloop.arrays import Array, count_samples, one_blas_thread, peak_rail
 from hwloop.bench.config import MAX_BURST_SAMPLES, Bench
+from hwloop.bench.sending import repeats_per_burst
 from hwloop.capture.schema import BURST
 from hwloop.capture.writer import CaptureWriter, as_json
 from hwloop.phy import detectors, metrics
 from hwloop.phy.identity import Stream
 from hwloop.phy.layout import Layout, frame_layout
+from hwloop.phy.pairs.marked import Marked
 from hwloop.phy.sync import Frames
 from hwloop.run.burst import frames_per_burst
 
@@ -63,16 +65,22 @@ def stored_bytes(bench: Bench | None, samples: int, rate_hz: float) -> int:
     return int(8 * samples + frames * frame_bytes) + _POINT_BYTES
 
 
-def burst_count(bench: Bench) -> int:
+def per_burst(bench: Bench, max_samples: int, marked: Marked | None) -> int:
+    """Frames, or repeats of the user's own samples if there are some."""
+    return frames_per_burst(bench, max_samples) if marked is None else repeats_per_burst(bench, marked, max_samples)
+
+
+def burst_count(bench: Bench, marked: Marked | None) -> int:
     """How many bursts a point takes, if none is sent again."""
     longest = bench.radio.longest_burst if bench.radio else None
-    return -(-bench.frames // frames_per_burst(bench, longest or MAX_BURST_SAMPLES))
+    return -(-bench.frames // per_burst(bench, longest or MAX_BURST_SAMPLES, marked))
 
 
-def burst_samples(bench: Bench) -> int:
+def burst_samples(bench: Bench, marked: Marked | None = None) -> int:
     """About how many samples a point takes, padding and latency included, at the waveform's rate."""
-    around = burst_count(bench) * (2 * bench.padding + 512)
-    return int(1.002 * bench.frames * frame_layout(bench.waveform).length) + around
+    each, closing = (frame_layout(bench.waveform).length, 0) if marked is None else (marked.period, marked.length(0))
+    around = burst_count(bench, marked) * (2 * bench.padding + closing + 512)
+    return int(1.002 * bench.frames * each) + around
 
 
 def frame_rows(
